@@ -1,0 +1,78 @@
+#include "base/fd_pool.h"
+
+#include "base/io.h"
+#include "base/limits.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+struct FdPool {
+    GMutex lock; // guards `idle` and every PooledFd
+    GQueue idle; // most recently used first
+    unsigned capacity;
+};
+
+FdPool *fd_pool_new(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    FdPool *pool = g_new0(FdPool, 1);
+    pool->capacity = (unsigned)MIN(limit.rlim_cur / 2, LIMIT_POOLED_FDS);
+    return pool;
+}
+
+void fd_pool_free(FdPool *pool) {
+    g_free(pool);
+}
+
+void fd_pool_preallocate(const FdPool *pool) {
+    int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, pool->capacity + pool->capacity / 2);
+    if (highest >= 0) close(highest);
+}
+
+static FdLease lease_locked(FdPool *pool, PooledFd *pooled) {
+    if (!pooled->open) return FD_LEASE_NONE;
+    if (pooled->users++ == 0) g_queue_unlink(&pool->idle, &pooled->link);
+    return (FdLease){pool, pooled, pooled->fd};
+}
+
+FdLease fd_pool_lease(FdPool *pool, PooledFd *pooled) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
+    return lease_locked(pool, pooled);
+}
+
+FdLease fd_pool_adopt(FdPool *pool, PooledFd *pooled, int fd) {
+    if (fd < 0) return FD_LEASE_NONE;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
+    if (pooled->open) {
+        close(fd);
+        return lease_locked(pool, pooled);
+    }
+    *pooled = (PooledFd){.link.data = pooled, .fd = fd, .users = 1, .open = true};
+    return (FdLease){pool, pooled, fd};
+}
+
+static void close_idle(FdPool *pool, PooledFd *pooled) {
+    g_queue_unlink(&pool->idle, &pooled->link);
+    fd_close(pooled->fd);
+    pooled->open = false;
+}
+
+void fd_pool_close(FdPool *pool, PooledFd *pooled) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
+    g_assert(pooled->users == 0);
+    if (pooled->open) close_idle(pool, pooled);
+}
+
+void fd_lease_end(FdLease *lease) {
+    if (!lease->pool) return;
+    int saved = errno;
+    FdPool *pool = lease->pool;
+    g_mutex_lock(&pool->lock);
+    if (--lease->pooled->users == 0) g_queue_push_head_link(&pool->idle, &lease->pooled->link);
+    if (pool->idle.length > pool->capacity) close_idle(pool, pool->idle.tail->data);
+    g_mutex_unlock(&pool->lock);
+    *lease = FD_LEASE_NONE;
+    errno = saved;
+}

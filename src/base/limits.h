@@ -1,0 +1,37 @@
+// Every limit on input, with its reason. docs/limits.md lists them for users.
+#pragma once
+
+#include <stdint.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
+// Twenty times the largest games; keeps entry numbers and inode numbers within 31 bits.
+#define LIMIT_MEMBERS 20000000
+// What Linux filesystems store, so that every member can be copied up and extracted.
+#define LIMIT_NAME 255
+// PATH_MAX less its terminator: no program can open a longer path, or store a longer link target.
+#define LIMIT_PATH 4095
+// Bounds the recursion of every tree walk.
+#define LIMIT_DEPTH 256
+// Links followed within one path, as in the kernel.
+#define LIMIT_LINK_HOPS 40
+// LIMIT_MEMBERS entries with long names. An index is decoded in memory before it is checked.
+#define LIMIT_INDEX (3 * GIB)
+// A zstd frame is decoded whole for one read. Bundles with larger ones are imported; pzstd's are 8 MiB.
+#define LIMIT_FRAME (8 * MIB)
+// A gzip read decodes from the last block boundary. Bundles with sparser boundaries are imported.
+#define LIMIT_GZIP_SPAN (64 * MIB)
+// Holds the workers' buffers and a few frames.
+#define LIMIT_CACHE_MIN (1 * MIB)
+// A template is read whole for each read of an expansion. Config files are a thousand times smaller.
+#define LIMIT_TEMPLATE (4 * MIB)
+// Expansions that the kernel may remember; it is asked to forget the oldest.
+#define LIMIT_EXPANSIONS 4096
+// Spellings that the kernel may remember under --ignore-case, each of which must be invalidated by name.
+#define LIMIT_SPELLINGS 65536
+// Descriptors kept open for speed, or half of the process's limit where that is less.
+#define LIMIT_POOLED_FDS 8192
+// One request on the control socket: a command and its paths.
+#define LIMIT_CONTROL_REQUEST (4 * MIB)

@@ -1,0 +1,18 @@
+// Progress of long work, on stderr. Nothing shows for work that ends within half a second.
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum { PROGRESS_NONE, PROGRESS_BAR, PROGRESS_JSON } ProgressStyle;
+
+typedef struct Progress Progress;
+
+// `task` is a verb such as "indexing". `total` is in bytes, or 0 when unknown.
+Progress *progress_new(ProgressStyle style, const char *task, const char *subject, uint64_t total);
+// Both are thread-safe, and cheap enough to call for every block.
+void progress_add(Progress *progress, uint64_t bytes);
+void progress_set(Progress *progress, uint64_t done);
+void progress_free(Progress *progress);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Progress, progress_free)

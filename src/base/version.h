@@ -1,0 +1,3 @@
+#pragma once
+
+#define BUNDLEFS_VERSION "0.1.0"

@@ -1,0 +1,168 @@
+#include "bundle/bundle.h"
+
+#include "base/draft.h"
+#include "base/log.h"
+#include "bundle/index_builder.h"
+#include "bundle/record.h"
+#include "bundle/scan.h"
+#include "bundle/trailer.h"
+#include "source/file.h"
+#include "source/framed.h"
+#include "source/zstd.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+typedef struct {
+    const Index *from;
+    const NameOptions *names;
+    IndexBuilder *builder;
+} Renaming;
+
+static bool rename_entry(void *context, uint32_t entry, const char *stored, GError **error) {
+    const Renaming *renaming = context;
+    g_autofree char *path = NULL;
+    return (names_to_path(renaming->names, stored, g_utf8_validate(stored, -1, NULL), &path, error) &&
+            (!path || index_builder_add_entry(renaming->builder, renaming->from, entry, path, 0, error))) ||
+           fail_within(error, "member '%s': ", stored);
+}
+
+static GBytes *adopt_packed_index(const Scan *scan, GBytes *bytes, GError **error) {
+    g_auto(Index) index = {0};
+    if (!index_open(&index, bytes, false, error)) return NULL;
+    if (index.header->codec != CODEC_STORED && index.header->codec != CODEC_ZSTD)
+        return fail_null(error, EIO, "its index is damaged");
+    if (!names_are_changed(scan->names)) return g_bytes_ref(bytes);
+    g_autoptr(IndexBuilder) builder = index_builder_new(scan->implied_mtime, index.digests);
+    g_autoptr(GBytes) frames = index_frames(&index);
+    if (!index_walk(&index, rename_entry, &(Renaming){&index, scan->names, builder}, error)) return NULL;
+    return index_builder_finish(builder, *index.header, frames);
+}
+
+static bool index_in_place(const Scan *scan, int fd, Record *record, GError **error) {
+    struct stat status = file_source_status(scan->file);
+    g_autoptr(GBytes) packed = NULL;
+    if (!trailer_read(scan->file, &packed, error)) return false;
+    g_autoptr(GBytes) index =
+        packed ? adopt_packed_index(scan, packed, error) : scan_in_place(scan, fd, error);
+    return index && record_finish(record, fd, index, &status, false, error);
+}
+
+static bool start_record(Draft *draft, const char *path, GError **error) {
+    return disk_cache_prepare(path, error) && draft_open_for(draft, path, 0644, error);
+}
+
+static bool import(const Scan *scan, const char *path, Record *record, GError **error) {
+    struct stat status = file_source_status(scan->file);
+    g_auto(Draft) draft = DRAFT_INIT;
+    if (!start_record(&draft, path, error))
+        return fail_within(error, "it must be imported, which needs a writable --cache-dir: ");
+    g_autoptr(GBytes) index = scan_import(scan, draft.fd, error);
+    return index && record_finish(record, draft.fd, index, &status, true, error) &&
+           draft_replace(&draft, path, false, error);
+}
+
+static bool is_lack_of_room(const GError *error) {
+    return error_code(error) == ENOSPC || error_code(error) == EDQUOT || error_code(error) == EFBIG;
+}
+
+// A cache directory that is missing, read-only or full costs only time: the record then stays in memory.
+static bool make_record(const Scan *scan, const char *path, Record *record, GError **error) {
+    g_auto(Draft) draft = DRAFT_INIT;
+    g_autoptr(GError) cause = NULL;
+    bool on_disk = start_record(&draft, path, NULL);
+    if (on_disk && index_in_place(scan, draft.fd, record, &cause)) {
+        draft_replace(&draft, path, false, NULL);
+        return true;
+    }
+    draft_clear(&draft);
+    if (!on_disk || is_lack_of_room(cause)) {
+        g_clear_error(&cause);
+        g_auto(Fd) memory = memfd_create("bundlefs-index", MFD_CLOEXEC);
+        if (index_in_place(scan, memory, record, &cause)) return true;
+    }
+    if (error_code(cause) == ESPIPE) return import(scan, path, record, error);
+    g_propagate_error(error, g_steal_pointer(&cause));
+    return false;
+}
+
+// Named by path, not by version, so that a rebuilt bundle's record replaces the last one.
+static char *record_path(Store *store, const char *path, const NameOptions *names) {
+    g_autofree char *key = g_strdup_printf("%u %d %s %s", names->strip_components, names->backslash_paths,
+                                           names->encoding ? names->encoding : "", path);
+    g_autofree char *name = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
+    return disk_cache_path(store->disk, "bundles", name);
+}
+
+// A record made under a larger --cache-size may rely on frames that do not fit this one.
+static bool frames_fit(Store *store, const Record *record) {
+    if (record->index.header->codec != CODEC_ZSTD || record->index.digests || record->imported) return true;
+    g_autoptr(GBytes) table = index_frames(&record->index);
+    const Frame *frames = g_bytes_get_data(table, NULL);
+    uint64_t limit = zstd_frame_limit(store);
+    for (size_t i = 0; i < g_bytes_get_size(table) / sizeof(Frame); i++)
+        if (frames[i].size > limit) return false;
+    return true;
+}
+
+static bool load_record(const Scan *scan, const char *path, Record *record) {
+    struct stat status = file_source_status(scan->file);
+    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && record_load(record, fd, &status) && frames_fit(scan->store, record)) return true;
+    record_clear(record);
+    return false;
+}
+
+static void log_oddities(const char *path, const IndexHeader *header) {
+    if (header->flags & INDEX_HAS_BACKSLASHES)
+        log_note("%s: some names contain backslashes; if they stand for folders, use --backslash-paths",
+                 path);
+    if (header->flags & INDEX_HAS_TRAILING_DATA)
+        log_note("%s: more data follows the end of the archive at offset %" PRIu64
+                 "; it is ignored, as tar ignores it",
+                 path, header->archive_end);
+    if (header->flags & INDEX_LACKS_END_MARKER)
+        log_warning("%s: no end-of-archive marker at offset %" PRIu64
+                    "; it may be truncated between two members",
+                    path, header->archive_end);
+}
+
+static const char *kind_of(const Record *record) {
+    static const char *const kinds[] = {"tar", "tar", "tar.gz", "tar.zst"};
+    return record->imported        ? "imported"
+           : record->index.digests ? "packed"
+                                   : kinds[record->index.header->codec];
+}
+
+Bundle *bundle_open(Store *store, const char *path, const BundleOptions *options, GError **error) {
+    g_autoptr(Source) file = file_source_open(store, path, error);
+    if (!file) return fail_within_null(error, "%s: ", path);
+    Scan scan = {store, file, path, &options->names, file_source_status(file).st_mtim};
+    g_autofree char *cached = record_path(store, path, &options->names);
+    g_auto(Record) record = {0};
+    if ((options->rescan || !load_record(&scan, cached, &record)) &&
+        !make_record(&scan, cached, &record, error))
+        return fail_within_null(error, "%s: ", path);
+    g_autoptr(Source) stored = record.imported ? file_source_open(store, cached, error) : source_ref(file);
+    if (!stored) return fail_within_null(error, "%s: its import, %s: ", path, cached);
+
+    Codec codec = record.index.header->codec;
+    g_autoptr(GBytes) frames = index_frames(&record.index);
+    Bundle *bundle = g_new(Bundle, 1);
+    *bundle = (Bundle){g_strdup(path), kind_of(&record), record.index,
+                       codec == CODEC_NONE ? source_ref(stored)
+                                           : framed_source_new(store, stored, codec, frames, record.payload),
+                       g_steal_pointer(&file)};
+    record.index = (Index){0};
+    log_oddities(path, bundle->index.header);
+    return bundle;
+}
+
+void bundle_free(Bundle *bundle) {
+    g_free(bundle->label);
+    index_clear(&bundle->index);
+    source_unref(bundle->data);
+    g_clear_pointer(&bundle->file, source_unref);
+    g_free(bundle);
+}

@@ -1,0 +1,26 @@
+// An archive, open for reading: its index, and the decoded data that the index points into.
+// A bundle never changes, and every call on it is thread-safe.
+#pragma once
+
+#include "bundle/index.h"
+#include "bundle/names.h"
+#include "source/source.h"
+#include "store/store.h"
+
+typedef struct {
+    NameOptions names;
+    bool rescan; // trust nothing in the disk cache
+} BundleOptions;
+
+typedef struct {
+    char *label;      // for messages
+    const char *kind; // such as "tar.gz"
+    Index index;
+    Source *data;
+    Source *file; // the local file whose replacement outdates this bundle, or NULL
+} Bundle;
+
+// `path` is absolute. Logs a note on anything odd about the archive.
+Bundle *bundle_open(Store *store, const char *path, const BundleOptions *options, GError **error);
+void bundle_free(Bundle *bundle);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bundle, bundle_free)

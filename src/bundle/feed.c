@@ -1,0 +1,130 @@
+#include "bundle/feed.h"
+
+#include "base/limits.h"
+#include "source/filter.h"
+#include "source/gzip.h"
+#include "source/zstd.h"
+
+#include <stdio.h>
+#include <string.h>
+
+// Reads start small after each skip, which is all that a scan of large members needs, and then grow.
+#define FIRST_READ (2 * KIB)
+#define LARGEST_READ (64 * KIB)
+// tar pads an archive with zeros to a whole record; this covers the largest records in use.
+#define PADDING_CHECKED (2 * MIB)
+#define USTAR_MAGIC_AT 257
+
+struct Feed {
+    Source *file;
+    Decoder *decoder;
+    Progress *progress;
+    GError *error;
+    bool in_place;
+    uint64_t position;
+    uint64_t data_end; // just after the last byte seen that is not zero
+    size_t step;
+    uint8_t buffer[LARGEST_READ];
+};
+
+Feed *feed_new(Store *store, Source *file, int windows_fd, Progress *progress, GError **error) {
+    uint8_t head[512] = "";
+    size_t length = MIN(sizeof head, file->size);
+    Decoder *decoder = NULL;
+    if (!source_read(file, head, length, 0, PACE_WAIT, error)) return NULL;
+    if (gzip_detect(head, length))
+        decoder = gzip_decoder_new(file, windows_fd);
+    else if (zstd_detect(file))
+        decoder = zstd_decoder_new(store, file);
+    // A member's name may begin like a compression's magic number.
+    else if (memcmp(head + USTAR_MAGIC_AT, "ustar", 5) != 0 && !filter_decoder_open(file, &decoder, error))
+        return NULL;
+    Feed *feed = g_new0(Feed, 1);
+    feed->file = file;
+    feed->decoder = decoder;
+    feed->progress = progress;
+    feed->step = FIRST_READ;
+    return feed;
+}
+
+static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **error) {
+    if (feed->decoder) {
+        if (!feed->decoder->next(feed->decoder, data, length, error)) return false;
+        if (feed->in_place && feed->decoder->too_coarse) return fail_code(error, ESPIPE);
+    } else {
+        *data = feed->buffer;
+        *length = MIN(feed->step, feed->file->size - feed->position);
+        if (!source_read(feed->file, feed->buffer, *length, feed->position, PACE_WAIT, error)) return false;
+        feed->step = MIN(feed->step * 2, LARGEST_READ);
+    }
+    size_t used = *length;
+    while (used && !(*data)[used - 1]) used--;
+    if (used) feed->data_end = feed->position + used;
+    feed->position += *length;
+    progress_set(feed->progress, feed->decoder ? feed->decoder->consumed : feed->position);
+    return true;
+}
+
+static la_ssize_t on_read(struct archive *archive G_GNUC_UNUSED, void *context, const void **data) {
+    Feed *feed = context;
+    size_t length;
+    return !feed->error && next(feed, (const uint8_t **)data, &length, &feed->error) ? (la_ssize_t)length
+                                                                                     : -1;
+}
+
+static la_int64_t on_seek(struct archive *archive G_GNUC_UNUSED, void *context, la_int64_t offset,
+                          int whence) {
+    Feed *feed = context;
+    uint64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? feed->position : feed->file->size;
+    if (offset < -(la_int64_t)from) return ARCHIVE_FATAL;
+    // libarchive trusts a skip, so one past the end must fall short.
+    feed->position = MIN(from + (uint64_t)offset, feed->file->size);
+    feed->step = FIRST_READ;
+    return (la_int64_t)feed->position;
+}
+
+static la_int64_t on_skip(struct archive *archive, void *context, la_int64_t length) {
+    la_int64_t from = (la_int64_t)((Feed *)context)->position;
+    return on_seek(archive, context, length, SEEK_CUR) - from;
+}
+
+int feed_open(Feed *feed, struct archive *archive, bool in_place) {
+    feed->in_place = in_place;
+    archive_read_set_callback_data(archive, feed);
+    archive_read_set_read_callback(archive, on_read);
+    if (!feed->decoder) {
+        archive_read_set_skip_callback(archive, on_skip);
+        archive_read_set_seek_callback(archive, on_seek);
+    }
+    return archive_read_open1(archive);
+}
+
+bool feed_finish(Feed *feed, GError **error) {
+    uint64_t last = feed->decoder ? UINT64_MAX : feed->position + PADDING_CHECKED;
+    const uint8_t *data;
+    for (size_t length = 1; length && feed->position < last;)
+        if (!next(feed, &data, &length, error)) return false;
+    return true;
+}
+
+const Decoder *feed_decoder(const Feed *feed) {
+    return feed->decoder;
+}
+
+const GError *feed_error(const Feed *feed) {
+    return feed->error;
+}
+
+uint64_t feed_size(const Feed *feed) {
+    return feed->decoder ? feed->position : feed->file->size;
+}
+
+bool feed_has_data_after(const Feed *feed, uint64_t offset) {
+    return feed->data_end > offset;
+}
+
+void feed_free(Feed *feed) {
+    g_clear_pointer(&feed->decoder, decoder_free);
+    g_clear_error(&feed->error);
+    g_free(feed);
+}

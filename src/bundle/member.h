@@ -1,0 +1,12 @@
+// The bytes of a bundle's regular files.
+#pragma once
+
+#include "bundle/bundle.h"
+
+// The range must lie within the file.
+bool member_read(const Bundle *bundle, uint32_t entry, void *buffer, size_t length, uint64_t offset,
+                 Pace pace, GError **error);
+// Writes the first `length` bytes to an empty file, leaving holes as holes.
+bool member_copy(const Bundle *bundle, uint32_t entry, int fd, uint64_t length, GError **error);
+// Reads all of a bundle, and checks every checksum that it has.
+bool member_verify_all(const Bundle *bundle, Progress *progress, GError **error);

@@ -1,0 +1,254 @@
+#include "bundle/scan.h"
+
+#include "bundle/feed.h"
+#include "bundle/frame_writer.h"
+#include "bundle/index_builder.h"
+#include "bundle/tar_header.h"
+
+#include <archive_entry.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <string.h>
+
+#define IMPORT_LEVEL 1
+
+typedef struct {
+    const Scan *scan;
+    Feed *feed;
+    struct archive *archive;
+    IndexBuilder *builder;
+    FrameWriter *import; // NULL when scanning in place
+    GArray *extents;
+    uint64_t member_end;
+    IndexHeader facts;
+} Scanner;
+
+static bool fail_archive(const Scanner *scanner, GError **error) {
+    const GError *cause = feed_error(scanner->feed);
+    if (cause) return fail(error, error_code(cause), "%s", cause->message);
+    const char *text = archive_error_string(scanner->archive);
+    return fail(error, EIO, "damaged or truncated%s%s", text ? ": " : "", text ? text : "");
+}
+
+static uint64_t position(const Scanner *scanner) {
+    return (uint64_t)archive_filter_bytes(scanner->archive, 0);
+}
+
+static bool is_tar(const Scanner *scanner) {
+    return (archive_format(scanner->archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
+}
+
+static bool add_extent(Scanner *scanner, Extent extent, GError **error) {
+    GArray *extents = scanner->extents;
+    Extent *last = extents->len ? &g_array_index(extents, Extent, extents->len - 1) : NULL;
+    if (!extent.length) return true;
+    if (extent.offset > INT64_MAX - extent.length || (last && extent.offset < last->offset + last->length))
+        return fail(error, EIO, "its sparse map is damaged");
+    if (last && extent.offset == last->offset + last->length)
+        last->length += extent.length;
+    else
+        g_array_append_val(extents, extent);
+    return true;
+}
+
+static uint64_t extents_end(const GArray *extents) {
+    const Extent *last = extents->len ? &g_array_index(extents, Extent, extents->len - 1) : NULL;
+    return last ? last->offset + last->length : 0;
+}
+
+// The data starts where the header ended, and a sparse member's extents lie back to back.
+static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
+    uint64_t start = position(scanner), next = start;
+    archive_entry_sparse_reset(entry);
+    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;
+         next += (uint64_t)length)
+        if (!add_extent(scanner, (Extent){(uint64_t)offset, (uint64_t)length, next}, error)) return false;
+    if (archive_read_data_skip(scanner->archive) != ARCHIVE_OK) return fail_archive(scanner, error);
+    uint64_t stored = position(scanner) - start;
+    if (!S_ISREG(member->mode) || !member->size) return true;
+    member->at = start;
+    if (stored == tar_padded(next - start) && extents_end(scanner->extents) <= member->size)
+        member->extents = scanner->extents;
+    else if (stored != tar_padded(member->size))
+        return fail(error, EIO, "its size does not match its data");
+    return true;
+}
+
+static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
+    if (!S_ISREG(member->mode))
+        return archive_read_data_skip(scanner->archive) == ARCHIVE_OK || fail_archive(scanner, error);
+    frame_writer_align(scanner->import, member->size);
+    member->at = frame_writer_position(scanner->import);
+    const void *data;
+    size_t length;
+    la_int64_t offset;
+    for (int result;
+         (result = archive_read_data_block(scanner->archive, &data, &length, &offset)) != ARCHIVE_EOF;) {
+        if (result != ARCHIVE_OK) return fail_archive(scanner, error);
+        if (!add_extent(scanner, (Extent){(uint64_t)offset, length, frame_writer_position(scanner->import)},
+                        error) ||
+            !frame_writer_write(scanner->import, data, length, error))
+            return false;
+    }
+    uint64_t stored = frame_writer_position(scanner->import) - member->at;
+    if (!archive_entry_size_is_set(entry)) member->size = stored;
+    member->link_has_data = stored && !is_tar(scanner);
+    if (stored != member->size) member->extents = scanner->extents;
+    // Only tar has holes. Elsewhere, missing bytes must not pass for zeros.
+    return (extents_end(scanner->extents) <= member->size && (stored == member->size || is_tar(scanner))) ||
+           fail(error, EIO, "its size does not match its data");
+}
+
+// libarchive has already converted the names of other formats.
+static bool is_utf8(const Scanner *scanner, const char *name) {
+    return !is_tar(scanner) || (archive_format(scanner->archive) == ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE &&
+                                g_utf8_validate(name, -1, NULL));
+}
+
+static bool add_member(Scanner *scanner, struct archive_entry *entry, const char *name, GError **error) {
+    const NameOptions *names = scanner->scan->names;
+    mode_t type = archive_entry_filetype(entry);
+    const char *stored_link = archive_entry_hardlink(entry), *stored_target = archive_entry_symlink(entry);
+    Member member = {
+        .mode = (type ? type : S_IFREG) | archive_entry_perm(entry),
+        .mtime = {archive_entry_mtime(entry), CLAMP(archive_entry_mtime_nsec(entry), 0, 999999999)},
+        .size = (uint64_t)MAX(archive_entry_size(entry), 0),
+        .at = S_ISCHR(type) || S_ISBLK(type) ? archive_entry_rdev(entry) : 0};
+    g_array_set_size(scanner->extents, 0);
+    if (!(scanner->import ? import_data : locate_data)(scanner, entry, &member, error)) return false;
+    if (!S_ISREG(member.mode)) member.size = 0;
+
+    g_autofree char *path = NULL, *link = NULL, *target = NULL;
+    if (!names_to_path(names, name, is_utf8(scanner, name), &path, error)) return false;
+    if (!path || S_ISSOCK(type)) return true;
+    if (stored_link && !names_to_path(names, stored_link, is_utf8(scanner, stored_link), &link, error))
+        return false;
+    if (stored_link && !link)
+        return fail(error, ENOENT, "it is a hard link to a member that was stripped away");
+    if (!stored_target) stored_target = "";
+    if (S_ISLNK(type) &&
+        !(target = names_decode(names, stored_target, is_utf8(scanner, stored_target), error)))
+        return false;
+    if (strchr(path, '\\')) scanner->facts.flags |= INDEX_HAS_BACKSLASHES;
+    member.path = path;
+    member.link = link;
+    member.target = target;
+    return index_builder_add(scanner->builder, &member, error);
+}
+
+// libarchive warns when it keeps a name's bytes unconverted, which is what we want, and also when it
+// drops a malformed pax record, which may have held the member's name or size.
+static bool header_is_sound(const Scanner *scanner, int result) {
+    const char *text = archive_error_string(scanner->archive);
+    return result == ARCHIVE_OK || (result == ARCHIVE_WARN && !(text && strstr(text, "malformed pax")));
+}
+
+static bool fail_header(const Scanner *scanner, const char *previous, GError **error) {
+    if (!archive_format(scanner->archive) && !feed_error(scanner->feed))
+        return fail(error, EINVAL, "not an archive: no known format starts at offset 0");
+    fail_archive(scanner, error);
+    if (!*previous) return fail_within(error, "first header, at offset 0: ");
+    return fail_within(error, "header at offset %" PRIu64 ", after member '%s': ", scanner->member_end,
+                       previous);
+}
+
+static bool read_members(Scanner *scanner, GError **error) {
+    g_autoptr(GString) name = g_string_new("");
+    if (feed_open(scanner->feed, scanner->archive, !scanner->import) != ARCHIVE_OK)
+        return fail_header(scanner, "", error);
+    struct archive_entry *entry;
+    for (int result; (result = archive_read_next_header(scanner->archive, &entry)) != ARCHIVE_EOF;) {
+        if (!scanner->import && !is_tar(scanner)) return fail_code(error, ESPIPE);
+        if (!header_is_sound(scanner, result) || !archive_entry_pathname(entry))
+            return fail_header(scanner, name->str, error);
+        g_string_assign(name, archive_entry_pathname(entry));
+        if (!add_member(scanner, entry, name->str, error))
+            return fail_within(error, "member '%s' at offset %" PRIu64 ": ", name->str, scanner->member_end);
+        scanner->member_end = position(scanner);
+    }
+    if (feed_error(scanner->feed)) return fail_header(scanner, name->str, error);
+    if (!is_tar(scanner) && !feed_decoder(scanner->feed)) return true;
+    if (!feed_finish(scanner->feed, error)) return fail_within(error, "after member '%s': ", name->str);
+    if (!is_tar(scanner)) return true;
+    scanner->facts.archive_end = position(scanner);
+    if (position(scanner) == scanner->member_end) scanner->facts.flags |= INDEX_LACKS_END_MARKER;
+    if (feed_has_data_after(scanner->feed, position(scanner)))
+        scanner->facts.flags |= INDEX_HAS_TRAILING_DATA;
+    return true;
+}
+
+static struct archive *new_reader(void) {
+    static int (*const formats[])(struct archive *) = {
+        archive_read_support_format_tar,     archive_read_support_format_cpio,
+        archive_read_support_format_ar,      archive_read_support_format_7zip,
+        archive_read_support_format_cab,     archive_read_support_format_rar,
+        archive_read_support_format_rar5,    archive_read_support_format_lha,
+        archive_read_support_format_iso9660, archive_read_support_format_xar,
+        archive_read_support_format_zip,
+    };
+    struct archive *archive = archive_read_new();
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) formats[i](archive);
+    return archive;
+}
+
+// tar is read in the C locale, where libarchive keeps each name's bytes; in UTF-8 it would normalise
+// them. Formats that store UTF-16 need UTF-8. Which format it is shows only after the first header.
+static bool wants_utf8(const Scan *scan, Progress *progress) {
+    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, -1, progress, NULL);
+    Scanner scanner = {.archive = new_reader()};
+    struct archive_entry *entry;
+    if (feed && feed_open(feed, scanner.archive, false) == ARCHIVE_OK)
+        archive_read_next_header(scanner.archive, &entry);
+    bool wanted = !is_tar(&scanner);
+    archive_read_free(scanner.archive);
+    return wanted;
+}
+
+static GBytes *finish(Scanner *scanner, GError **error) {
+    const Decoder *decoder = feed_decoder(scanner->feed);
+    g_autoptr(GBytes) frames = NULL;
+    if (scanner->import) {
+        if (!(frames = frame_writer_finish(scanner->import, error))) return NULL;
+        scanner->facts.codec = CODEC_ZSTD;
+        scanner->facts.data_size = frame_writer_position(scanner->import);
+    } else {
+        if (decoder) frames = g_bytes_new_static(decoder->frames->data, decoder->frames->len * sizeof(Frame));
+        scanner->facts.codec = (uint16_t)(decoder ? decoder->codec : CODEC_NONE);
+        scanner->facts.data_size = feed_size(scanner->feed);
+    }
+    return index_builder_finish(scanner->builder, scanner->facts, frames);
+}
+
+static GBytes *run(const Scan *scan, int windows_fd, FrameWriter *import, GError **error) {
+    // libarchive's tar reader keeps counters in static variables.
+    static GMutex one_at_a_time;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&one_at_a_time);
+    if (!scan->file->size) return fail_null(error, EINVAL, "not an archive: the file is empty");
+    g_autoptr(Progress) progress =
+        progress_new(scan->store->progress, import ? "importing" : "indexing", scan->label, scan->file->size);
+    bool utf8 = import && wants_utf8(scan, progress);
+    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, windows_fd, progress, error);
+    if (!feed) return NULL;
+    g_autoptr(IndexBuilder) builder = index_builder_new(scan->implied_mtime, false);
+    g_autoptr(GArray) extents = g_array_new(false, false, sizeof(Extent));
+    locale_t locale = utf8 ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
+    locale_t outer = uselocale(locale);
+    Scanner scanner = {scan, feed, new_reader(), builder, import, extents, .member_end = 0};
+    if (utf8 && scan->names->encoding)
+        archive_read_set_format_option(scanner.archive, NULL, "hdrcharset", scan->names->encoding);
+    bool ok = read_members(&scanner, error);
+    archive_read_free(scanner.archive);
+    uselocale(outer);
+    if (locale) freelocale(locale);
+    return ok ? finish(&scanner, error) : NULL;
+}
+
+GBytes *scan_in_place(const Scan *scan, int fd, GError **error) {
+    return run(scan, fd, NULL, error);
+}
+
+GBytes *scan_import(const Scan *scan, int fd, GError **error) {
+    g_autoptr(FrameWriter) import =
+        frame_writer_new(fd, &(FrameOptions){CODEC_ZSTD, IMPORT_LEVEL, .threads = 2});
+    return run(scan, -1, import, error);
+}

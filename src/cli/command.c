@@ -1,0 +1,178 @@
+#include "cli/command.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/sources.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FIRST_LONG_CODE 256
+#define HELP_COLUMN 28
+
+typedef struct {
+    char *progress, **option_lists;
+    bool help;
+} CommonSettings;
+
+static const Option common_options[] = {
+    {"progress", 0, OPTION_TEXT, offsetof(CommonSettings, progress), "STYLE",
+     "bar, json or none; a bar on a terminal"},
+    {"help", 'h', OPTION_FLAG, offsetof(CommonSettings, help), NULL, "Show this help"},
+    {0},
+};
+
+static const Option list_options[] = {
+    {"options", 'o', OPTION_LIST, offsetof(CommonSettings, option_lists), "NAME[=VALUE],...",
+     "Any of the options above, as in fstab"},
+    {0},
+};
+
+// An option, and where its value goes.
+typedef struct {
+    const Option *option;
+    void *target;
+} Binding;
+
+static void bind_options(GArray *bindings, const Option *options, void *settings) {
+    for (; options && options->name; options++)
+        g_array_append_vals(bindings, &(Binding){options, (char *)settings + options->offset}, 1);
+}
+
+static void binding_clear(void *item) {
+    const Binding *binding = item;
+    if (binding->option->kind == OPTION_TEXT) g_free(*(char **)binding->target);
+    if (binding->option->kind == OPTION_LIST) g_strfreev(*(char ***)binding->target);
+}
+
+static void append_to_list(char ***list, const char *value) {
+    guint length = *list ? g_strv_length(*list) : 0;
+    *list = g_renew(char *, *list, length + 2);
+    (*list)[length] = g_strdup(value);
+    (*list)[length + 1] = NULL;
+}
+
+static bool assign(const Binding *binding, const char *value, GError **error) {
+    const Option *option = binding->option;
+    g_autoptr(GError) cause = NULL;
+    guint64 number = 0;
+    if ((option->kind == OPTION_FLAG) != !value || (value && !*value))
+        return fail(error, EUSAGE, "--%s %s", option->name,
+                    option->kind == OPTION_FLAG ? "takes no value" : "needs a value");
+    switch (option->kind) {
+    case OPTION_FLAG: *(bool *)binding->target = true; break;
+    case OPTION_TEXT:
+        g_free(*(char **)binding->target);
+        *(char **)binding->target = g_strdup(value);
+        break;
+    case OPTION_LIST: append_to_list(binding->target, value); break;
+    case OPTION_SIZE:
+        if (text_parse_size(value, binding->target, &cause) && !*(uint64_t *)binding->target)
+            return fail(error, EUSAGE, "--%s must be more than 0", option->name);
+        break;
+    case OPTION_NUMBER:
+        if (!g_ascii_string_to_unsigned(value, 10, 0, G_MAXINT, &number, NULL))
+            return fail(error, EUSAGE, "--%s: '%s' is not a whole number", option->name, value);
+        *(unsigned *)binding->target = (unsigned)number;
+        break;
+    }
+    return !cause || fail(error, EUSAGE, "--%s: %s", option->name, cause->message);
+}
+
+static bool assign_list(const GArray *bindings, const char *list, GError **error) {
+    g_auto(GStrv) items = g_strsplit(list, ",", 0);
+    for (char **item = items; *item; item++) {
+        char *equals = strchr(*item, '=');
+        if (equals) *equals = 0;
+        const Binding *found = NULL;
+        g_strdelimit(*item, "_", '-');
+        for (guint i = 0; i < bindings->len; i++) {
+            const Binding *binding = &g_array_index(bindings, Binding, i);
+            if (!strcmp(binding->option->name, *item) && binding->option != list_options) found = binding;
+        }
+        if (**item && !found) return fail(error, EUSAGE, "unknown option '%s' in -o", *item);
+        if (found && !assign(found, equals ? equals + 1 : NULL, error)) return false;
+    }
+    return true;
+}
+
+static bool parse(const GArray *bindings, int argc, char **argv, GError **error) {
+    g_autofree struct option *long_options = g_new0(struct option, bindings->len + 1);
+    g_autoptr(GString) letters = g_string_new(":");
+    for (guint i = 0; i < bindings->len; i++) {
+        const Option *option = g_array_index(bindings, Binding, i).option;
+        int takes = option->kind == OPTION_FLAG ? no_argument : required_argument;
+        long_options[i] = (struct option){option->name, takes, NULL,
+                                          option->letter ? option->letter : FIRST_LONG_CODE + (int)i};
+        if (option->letter) g_string_append_printf(letters, "%c%s", option->letter, takes ? ":" : "");
+    }
+    for (int code; (code = getopt_long(argc, argv, letters->str, long_options, NULL)) != -1;) {
+        if (code == ':') return fail(error, EUSAGE, "%s needs a value", argv[optind - 1]);
+        if (code == '?' && optopt && optopt < FIRST_LONG_CODE && !g_str_has_prefix(argv[optind - 1], "--"))
+            return fail(error, EUSAGE, "unknown option -%c", optopt);
+        if (code == '?') return fail(error, EUSAGE, "unknown option %s", argv[optind - 1]);
+        for (guint i = 0; i < bindings->len; i++)
+            if (long_options[i].val == code &&
+                !assign(&g_array_index(bindings, Binding, i), long_options[i].has_arg ? optarg : NULL, error))
+                return false;
+    }
+    return true;
+}
+
+static void print_help(const Command *command, const GArray *bindings) {
+    printf("Usage: bundlefs %s [OPTION]... %s\n\n%s.\n\nOptions:\n", command->name, command->usage,
+           command->summary);
+    for (guint i = 0; i < bindings->len; i++) {
+        const Option *option = g_array_index(bindings, Binding, i).option;
+        g_autofree char *letter = option->letter ? g_strdup_printf("-%c, ", option->letter) : g_strdup("");
+        g_autofree char *names =
+            g_strdup_printf("%s--%s %s", letter, option->name, option->value ? option->value : "");
+        printf("  %-*s  %s\n", HELP_COLUMN, names, option->help);
+    }
+}
+
+static bool choose_progress(const char *name, ProgressStyle *style, GError **error) {
+    static const char *const names[] = {
+        [PROGRESS_NONE] = "none", [PROGRESS_BAR] = "bar", [PROGRESS_JSON] = "json"};
+    if (!name) name = names[isatty(STDERR_FILENO) ? PROGRESS_BAR : PROGRESS_NONE];
+    for (*style = 0; *style < G_N_ELEMENTS(names); ++*style)
+        if (!g_ascii_strcasecmp(name, names[*style])) return true;
+    return fail(error, EUSAGE, "--progress is bar, json or none, not '%s'", name);
+}
+
+static bool run(const Command *command, int argc, char **argv, GError **error) {
+    g_autofree void *settings = g_malloc0(command->settings_size);
+    Invocation invocation = {.settings = settings};
+    CommonSettings common = {0};
+    g_autoptr(GArray) bindings = g_array_new(false, false, sizeof(Binding));
+    g_array_set_clear_func(bindings, binding_clear);
+    bind_options(bindings, command->options, settings);
+    bind_options(bindings, command->takes_sources ? source_options : NULL, &invocation.sources);
+    bind_options(bindings, command->takes_option_list ? list_options : NULL, &common);
+    bind_options(bindings, common_options, &common);
+    if (!parse(bindings, argc, argv, error)) return false;
+    for (char **list = common.option_lists; list && *list; list++)
+        if (!assign_list(bindings, *list, error)) return false;
+    if (common.help) {
+        print_help(command, bindings);
+        return true;
+    }
+    invocation.arguments = argv + optind;
+    invocation.count = argc - optind;
+    if (invocation.count < command->fewest_arguments || invocation.count > command->most_arguments)
+        return fail(error, EUSAGE, "usage: bundlefs %s %s", command->name, command->usage);
+    return choose_progress(common.progress, &invocation.progress, error) && command->run(&invocation, error);
+}
+
+int command_main(const Command *command, int argc, char **argv) {
+    g_autoptr(GError) error = NULL;
+    if (run(command, argc, argv, &error) &&
+        ((!fflush(stdout) && !ferror(stdout)) || fail_errno(&error, "cannot write the output")))
+        return 0;
+    if (error_code(error) != EREPORTED) log_error("%s", error->message);
+    if (error_code(error) != EUSAGE) return 1;
+    log_note("try `bundlefs %s --help`", command->name);
+    return 2;
+}

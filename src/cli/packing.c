@@ -1,0 +1,78 @@
+#include "cli/packing.h"
+
+#include "base/draft.h"
+#include "base/log.h"
+#include "bundle/writer.h"
+
+#include <fcntl.h>
+
+#define DEFAULT_LEVEL 3
+#define HIGHEST_LEVEL 19
+
+const Option pack_options[] = {
+    {"output", 'o', OPTION_TEXT, offsetof(PackSettings, output), "BUNDLE",
+     "The file to write: NAME.tar.zst, or NAME.tar uncompressed"},
+    {"level", 0, OPTION_NUMBER, offsetof(PackSettings, level), "N", "zstd's level, 1 to 19; 3 by default"},
+    {"threads", 0, OPTION_NUMBER, offsetof(PackSettings, threads), "N",
+     "Compressing threads; one for each processor by default"},
+    {0},
+};
+
+static Codec codec_for(const char *output) {
+    g_autofree char *name = g_ascii_strdown(output, -1);
+    if (g_str_has_suffix(name, ".tar")) return CODEC_STORED;
+    for (const char *const *other = (const char *const[]){".gz", ".tgz", ".xz", ".txz", ".bz2", ".tbz",
+                                                          ".lz4", ".zip", ".7z", ".love", ".pk3", NULL};
+         *other; other++)
+        if (g_str_has_suffix(name, *other)) return CODEC_NONE;
+    return CODEC_ZSTD;
+}
+
+bool packing_check(const PackSettings *settings, GError **error) {
+    struct stat status;
+    if (!settings->output) return fail(error, EUSAGE, "name the bundle with -o");
+    if (codec_for(settings->output) == CODEC_NONE)
+        return fail(error, EUSAGE, "%s: only .tar.zst and .tar can be written", settings->output);
+    if (!stat(settings->output, &status) && !S_ISREG(status.st_mode))
+        return fail(error, EUSAGE, "%s exists and is not a regular file", settings->output);
+    return settings->level <= HIGHEST_LEVEL || fail(error, EUSAGE, "--level is 1 to %d", HIGHEST_LEVEL);
+}
+
+// Only a progress display needs it.
+static uint64_t total_size(int root_fd, const GPtrArray *entries) {
+    uint64_t total = 0;
+    for (guint i = 0; i < entries->len; i++) {
+        const FolderEntry *entry = entries->pdata[i];
+        struct stat status;
+        if (S_ISREG(entry->type) && !fstatat(root_fd, entry->path, &status, AT_SYMLINK_NOFOLLOW))
+            total += (uint64_t)status.st_size;
+    }
+    return total;
+}
+
+static bool add_entry(BundleWriter *writer, const FolderEntry *entry, GError **error) {
+    if (entry->type == PACK_MARKER)
+        return bundle_writer_add_empty(writer, &(Member){.path = entry->path, .mode = S_IFREG | 0644}, error);
+    if (!S_ISSOCK(entry->type)) return bundle_writer_add_path(writer, entry->path, entry->type, error);
+    log_note("%s: left out, since a tar cannot hold a socket", entry->path);
+    return true;
+}
+
+bool packing_write(const Invocation *invocation, int root_fd, const char *root, const GPtrArray *entries,
+                   GError **error) {
+    const PackSettings *settings = invocation->settings;
+    g_auto(Draft) draft = DRAFT_INIT;
+    if (!draft_open_for(&draft, settings->output, 0666, error)) return false;
+    g_autoptr(Progress) progress =
+        progress_new(invocation->progress, "packing", settings->output,
+                     invocation->progress == PROGRESS_NONE ? 0 : total_size(root_fd, entries));
+    FrameOptions frames = {codec_for(settings->output),
+                           settings->level ? (int)settings->level : DEFAULT_LEVEL, settings->threads};
+    g_autoptr(BundleWriter) writer = bundle_writer_new(draft.fd, root_fd, &frames, progress);
+    for (guint i = 0; i < entries->len; i++)
+        if (!add_entry(writer, entries->pdata[i], error))
+            return fail_within(error, "packing %s into %s: ", root, settings->output);
+    g_autoptr(GBytes) index = bundle_writer_finish(writer, error);
+    return index ? draft_replace(&draft, settings->output, true, error)
+                 : fail_within(error, "%s: ", settings->output);
+}

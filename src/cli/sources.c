@@ -1,0 +1,67 @@
+#include "cli/sources.h"
+
+#include "base/limits.h"
+
+#define AT(field) offsetof(SourceSettings, field)
+
+const Option source_options[] = {
+    {"strip-components", 0, OPTION_NUMBER, AT(strip_components), "N",
+     "Drop the first N parts of each path, as tar does"},
+    {"ignore-case", 0, OPTION_FLAG, AT(ignore_case), NULL,
+     "Match names in any case and Unicode normalisation"},
+    {"name-encoding", 0, OPTION_TEXT, AT(name_encoding), "CHARSET",
+     "Convert archives' names from CHARSET to UTF-8"},
+    {"backslash-paths", 0, OPTION_FLAG, AT(backslash_paths), NULL,
+     "Read backslashes in archives' names as slashes"},
+    {"cache-size", 0, OPTION_SIZE, AT(cache_size), "SIZE", "Cap on memory for data; 256M by default"},
+    {"cache-dir", 0, OPTION_TEXT, AT(cache_dir), "DIR",
+     "Indexes and imports; $XDG_CACHE_HOME/bundlefs by default"},
+    {0},
+};
+
+bool sources_configure(const Invocation *invocation, StoreOptions *store, BundleOptions *bundle,
+                       GError **error) {
+    const SourceSettings *settings = &invocation->sources;
+    g_autoptr(GError) cause = NULL;
+    if (settings->cache_size && settings->cache_size < LIMIT_CACHE_MIN)
+        return fail(error, EUSAGE, "--cache-size must be at least 1M");
+    if (settings->name_encoding && !names_check_encoding(settings->name_encoding, &cause))
+        return fail(error, EUSAGE, "--name-encoding: %s", cause->message);
+    *store = (StoreOptions){settings->cache_size, settings->cache_dir, invocation->progress};
+    *bundle = (BundleOptions){
+        .names = {settings->name_encoding, settings->backslash_paths, settings->strip_components}};
+    return true;
+}
+
+GArray *sources_parse(const Invocation *invocation, int count, GError **error) {
+    g_autoptr(GArray) specs = g_array_new(false, true, sizeof(LayerSpec));
+    g_array_set_clear_func(specs, (GDestroyNotify)layer_spec_clear);
+    g_array_set_size(specs, (guint)count);
+    for (int i = 0; i < count; i++)
+        if (!layer_spec_parse(&g_array_index(specs, LayerSpec, i), invocation->arguments[i], error))
+            return NULL;
+    return g_steal_pointer(&specs);
+}
+
+bool sources_open(Sources *sources, const Invocation *invocation, int count, bool rescan, GError **error) {
+    StoreOptions store;
+    BundleOptions bundle;
+    g_autoptr(GArray) specs = sources_parse(invocation, count, error);
+    if (!specs || !sources_configure(invocation, &store, &bundle, error)) return false;
+    bundle.rescan = rescan;
+    sources->store = store_new(&store);
+    sources->stack = layer_stack_new();
+    for (guint i = 0; i < specs->len; i++)
+        if (!layer_stack_open(sources->stack, sources->store, &g_array_index(specs, LayerSpec, i), &bundle,
+                              error))
+            return false;
+    sources->tree = tree_new(sources->store, sources->stack,
+                             &(TreeOptions){.ignore_case = invocation->sources.ignore_case}, error);
+    return sources->tree;
+}
+
+void sources_clear(Sources *sources) {
+    g_clear_pointer(&sources->tree, tree_free);
+    g_clear_pointer(&sources->stack, g_ptr_array_unref);
+    g_clear_pointer(&sources->store, store_free);
+}

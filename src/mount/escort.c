@@ -1,0 +1,162 @@
+#include "mount/escort.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#define IDLE_TIME (200 * MICROSECOND)
+#define WATCH_TIME (1 * MILLISECOND)
+// Fewer requests than this in a watch, and the handover is not worth its cost.
+#define FEWEST_PER_WATCH 4
+#define WORTHWHILE_RUN 64
+#define SHORTEST_REST (1 * MILLISECOND)
+#define LONGEST_REST (1 * SECOND)
+#define PROCESSOR_FIELD 39 // of /proc/PID/stat
+
+struct Escort {
+    EscortServe serve;
+    void *context;
+    GThread *thread;
+    cpu_set_t allowed;
+    int64_t rest, rested_at;
+    atomic_bool wanted;
+    atomic_uint served;
+
+    GMutex lock; // guards the rest
+    GCond changed;
+    pid_t id; // 0 before it starts, and -1 if it may not lower its priority
+    bool running, stopping;
+};
+
+static void serve_until_idle(Escort *escort) {
+    bool served;
+    for (int64_t last = clock_now(); escort->wanted && escort->serve(escort->context, &served);) {
+        if (served) {
+            escort->served++;
+            last = clock_now();
+        } else if (clock_now() - last > IDLE_TIME) {
+            return;
+        } else {
+            sched_yield(); // a program in another scheduling group does not preempt us
+        }
+    }
+}
+
+static void *run(void *context) {
+    Escort *escort = context;
+    pid_t id = sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) ? -1 : gettid();
+    g_mutex_lock(&escort->lock);
+    escort->id = id;
+    while (!escort->stopping) {
+        if (!escort->running) {
+            g_cond_wait(&escort->changed, &escort->lock);
+            continue;
+        }
+        g_mutex_unlock(&escort->lock);
+        serve_until_idle(escort);
+        g_mutex_lock(&escort->lock);
+        escort->running = false;
+        g_cond_broadcast(&escort->changed);
+    }
+    g_mutex_unlock(&escort->lock);
+    return NULL;
+}
+
+Escort *escort_new(EscortServe serve, void *context) {
+    Escort *escort = g_new0(Escort, 1);
+    escort->serve = serve;
+    escort->context = context;
+    sched_getaffinity(0, sizeof escort->allowed, &escort->allowed);
+    return escort;
+}
+
+void escort_free(Escort *escort) {
+    g_mutex_lock(&escort->lock);
+    escort->stopping = true;
+    g_cond_broadcast(&escort->changed);
+    g_mutex_unlock(&escort->lock);
+    if (escort->thread) g_thread_join(escort->thread);
+    g_free(escort);
+}
+
+bool escort_is_ready(Escort *escort) {
+    if (clock_now() < escort->rested_at) return false;
+    if (!escort->thread) escort->thread = g_thread_new("escort", run, escort);
+    if (!g_mutex_trylock(&escort->lock)) return false;
+    bool ready = escort->id > 0 && !escort->running;
+    g_mutex_unlock(&escort->lock);
+    return ready;
+}
+
+static bool read_text(const char *path, char *text, size_t size) {
+    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+    text[MAX(length, 0)] = 0;
+    return length > 0;
+}
+
+// Counting from the space at `text`, or its start.
+static long number_in_field(const char *text, int skipped) {
+    while (text && skipped--) text = strchr(text + 1, ' ');
+    return text ? strtol(text, NULL, 10) : -1;
+}
+
+static long processor_of(pid_t thread) {
+    char path[64], text[1024];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
+    return read_text(path, text, sizeof text) ? number_in_field(strrchr(text, ')'), PROCESSOR_FIELD - 2) : -1;
+}
+
+// With more runnable threads than processors, and ourselves, an idle thread would only be starved.
+static bool machine_has_room(void) {
+    char text[128];
+    return read_text("/proc/loadavg", text, sizeof text) &&
+           number_in_field(text, 3) <= (long)g_get_num_processors() + 1;
+}
+
+static bool follow(Escort *escort, pid_t thread, long *current) {
+    long processor = processor_of(thread);
+    if (processor < 0 || processor >= CPU_SETSIZE || !CPU_ISSET((size_t)processor, &escort->allowed))
+        return false;
+    if (processor == *current) return true;
+    cpu_set_t only, others;
+    CPU_ZERO(&only);
+    CPU_SET((size_t)processor, &only);
+    CPU_XOR(&others, &escort->allowed, &only);
+    *current = processor;
+    return !sched_setaffinity(0, sizeof others, &others) &&
+           !sched_setaffinity(escort->id, sizeof only, &only);
+}
+
+// Returns whether the escort is still at work after one watch.
+static bool watch(Escort *escort, bool start) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&escort->lock);
+    if (start) {
+        escort->running = true;
+        g_cond_broadcast(&escort->changed);
+    }
+    int64_t deadline = (clock_now() + WATCH_TIME) / MICROSECOND;
+    while (escort->running && g_cond_wait_until(&escort->changed, &escort->lock, deadline)) continue;
+    return escort->running;
+}
+
+void escort_run(Escort *escort, pid_t thread) {
+    long processor = -1;
+    escort->served = 0;
+    escort->wanted = machine_has_room();
+    for (unsigned before = 0; escort->wanted && follow(escort, thread, &processor) && watch(escort, !before);
+         before = escort->served)
+        if (escort->served - before < FEWEST_PER_WATCH) break;
+    escort->wanted = false;
+    // It may have been preempted in the middle of a request, which it must be free to finish elsewhere.
+    sched_setaffinity(escort->id, sizeof escort->allowed, &escort->allowed);
+    sched_setaffinity(0, sizeof escort->allowed, &escort->allowed);
+    escort->rest =
+        escort->served >= WORTHWHILE_RUN ? 0 : CLAMP(escort->rest * 2, SHORTEST_REST, LONGEST_REST);
+    escort->rested_at = clock_now() + escort->rest;
+}

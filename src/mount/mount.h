@@ -1,0 +1,20 @@
+// The daemon: serves a stack of layers at a mount point until it is unmounted or signalled.
+#pragma once
+
+#include "tree/layer.h"
+
+typedef struct {
+    GArray *sources; // of LayerSpec, lowest first
+    BundleOptions bundle;
+    StoreOptions store;
+    char *mountpoint; // absolute
+    char *loose;      // NULL for a read-only mount
+    char **template_dirs;
+    bool ignore_case, allow_other, real_opens, no_polling, no_warming;
+    // Called once the mount answers.
+    void (*ready)(void *context);
+    void *ready_context;
+} MountOptions;
+
+// The process must have no other thread yet. It keeps SIGINT, SIGTERM and SIGHUP blocked.
+bool mount_serve(const MountOptions *options, GError **error);

@@ -1,0 +1,19 @@
+// Invalidates the kernel's caches, in order, from a thread that holds no lock: an invalidation waits for
+// requests that are being answered.
+#pragma once
+
+#include "mount/internal.h"
+
+// Notices are dropped until it starts.
+Notifier *notifier_new(Mount *mount);
+// Gives the session a descriptor of its own, and keeps the first one for notifications.
+void notifier_start(Notifier *notifier);
+// Requests must still be answered meanwhile.
+void notifier_stop(Notifier *notifier);
+void notifier_free(Notifier *notifier);
+
+// Returns the notice's number.
+uint64_t notifier_send(Notifier *notifier, const Notice *notice);
+uint64_t notifier_last(Notifier *notifier);
+// Whether the notice has taken effect within `patience` nanoseconds.
+bool notifier_wait(Notifier *notifier, uint64_t number, int64_t patience);

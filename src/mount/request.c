@@ -1,0 +1,77 @@
+#include "mount/request.h"
+
+#include "base/log.h"
+#include "mount/warm.h"
+
+// Long, because invalidation is exact.
+#define CACHE_SECONDS (365 * 86400.0)
+// Each may hold a reply of up to 1 MiB.
+#define MOST_READERS 8
+#define MOST_EDITORS 8
+
+static void reply_error(const Request *request, const GError *error) {
+    if (error_code(error) == EIO) {
+        request->mount->counters.errors++;
+        log_error("%s", error->message);
+    }
+    fuse_reply_err(request->fuse, error_code(error));
+}
+
+static void run_deferred(void *item, void *context G_GNUC_UNUSED) {
+    g_autofree Request *request = item;
+    g_autoptr(GError) error = NULL;
+    if (!request->handle(request, PACE_WAIT, &error)) reply_error(request, error);
+    g_free((char *)request->name);
+    g_free((char *)request->other_name);
+    g_free((char *)request->file.target);
+    g_free((void *)request->data);
+}
+
+void request_start_workers(Mount *mount) {
+    mount->readers = g_thread_pool_new(run_deferred, NULL,
+                                       (int)CLAMP(g_get_num_processors(), 4, MOST_READERS), false, NULL);
+    mount->editors = g_thread_pool_new(run_deferred, NULL, MOST_EDITORS, false, NULL);
+}
+
+void request_stop_workers(Mount *mount) {
+    g_thread_pool_free(mount->readers, false, true);
+    g_thread_pool_free(mount->editors, false, true);
+}
+
+void request_run(Request *request) {
+    g_autoptr(GError) error = NULL;
+    if (request->handle(request, PACE_QUICK, &error)) return;
+    if (error_code(error) != EWOULDBLOCK) {
+        reply_error(request, error);
+        return;
+    }
+    // What it points at lies in the buffer that the next request is read into.
+    Request *copy = g_memdup2(request, sizeof *request);
+    copy->name = g_strdup(request->name);
+    copy->other_name = g_strdup(request->other_name);
+    copy->file.target = g_strdup(request->file.target);
+    copy->data = g_memdup2(request->data, request->size);
+    g_thread_pool_push(request->edits ? request->mount->editors : request->mount->readers, copy, NULL);
+}
+
+struct fuse_entry_param request_entry_param(const Mount *mount, const TreeEntry *entry) {
+    double seconds = entry->cacheable ? CACHE_SECONDS : 0;
+    return (struct fuse_entry_param){.ino = entry->node ? mount_node_id(mount, entry->node) : 0,
+                                     .attr = entry->status,
+                                     .attr_timeout = seconds,
+                                     .entry_timeout = seconds};
+}
+
+void request_reply_entry(fuse_req_t fuse, const TreeEntry *entry, const struct fuse_file_info *open) {
+    Mount *mount = fuse_req_userdata(fuse);
+    struct fuse_entry_param param = request_entry_param(mount, entry);
+    warm_expose(mount->warmer, entry);
+    if ((open ? fuse_reply_create(fuse, &param, open) : fuse_reply_entry(fuse, &param)) && entry->node)
+        tree_forget(mount->tree, entry->node, 1);
+}
+
+void request_reply_attributes(fuse_req_t fuse, const TreeEntry *entry) {
+    const Mount *mount = fuse_req_userdata(fuse);
+    warm_expose(mount->warmer, entry);
+    fuse_reply_attr(fuse, &entry->status, entry->cacheable ? CACHE_SECONDS : 0);
+}

@@ -1,0 +1,43 @@
+#include "source/source.h"
+
+#include "base/io.h"
+#include "base/limits.h"
+
+#include <inttypes.h>
+
+#define COPY_STEP (256 * KIB)
+
+static bool check_range(const Source *source, uint64_t offset, uint64_t length, GError **error) {
+    return (offset <= source->size && length <= source->size - offset) ||
+           fail(error, EIO,
+                "truncated: %" PRIu64 " bytes are needed at offset %" PRIu64 ", but it ends at %" PRIu64,
+                length, offset, source->size);
+}
+
+bool source_read(Source *source, void *buffer, size_t length, uint64_t offset, Pace pace, GError **error) {
+    if (!length) return true;
+    return check_range(source, offset, length, error) &&
+           source->ops->read(source, buffer, length, offset, pace, error);
+}
+
+bool source_copy(Source *source, uint64_t offset, int fd, uint64_t fd_offset, uint64_t length,
+                 GError **error) {
+    if (!length) return true;
+    if (!check_range(source, offset, length, error)) return false;
+    if (source->ops->copy) return source->ops->copy(source, offset, fd, fd_offset, length, error);
+    g_autofree char *buffer = g_malloc(MIN(length, COPY_STEP));
+    for (uint64_t done = 0, step; done < length; done += step) {
+        step = MIN(length - done, COPY_STEP);
+        if (!source_read(source, buffer, step, offset + done, PACE_WAIT, error)) return false;
+        if (!io_write_at(fd, buffer, step, fd_offset + done)) return fail_errno(error, "cannot write");
+    }
+    return true;
+}
+
+Source *source_ref(Source *source) {
+    return g_atomic_rc_box_acquire(source);
+}
+
+void source_unref(Source *source) {
+    g_atomic_rc_box_release_full(source, source->ops->clear);
+}

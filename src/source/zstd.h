@@ -1,0 +1,15 @@
+// Reading zstd: one pass that notes the frames, then frames in any order.
+#pragma once
+
+#include "source/decoder.h"
+#include "store/store.h"
+
+// Looks past leading skippable frames, which lz4 files can have too.
+bool zstd_detect(Source *file);
+// The decoder's window counts against the store's cap; a file that needs more is refused.
+Decoder *zstd_decoder_new(Store *store, Source *file);
+// The largest frame that this store can read in place.
+uint64_t zstd_frame_limit(Store *store);
+
+// Fails unless `stored` decodes to exactly `size` bytes.
+bool zstd_decode(const void *stored, size_t stored_size, void *data, size_t size, GError **error);

@@ -1,0 +1,95 @@
+#include "tree/diff.h"
+
+#include "base/path.h"
+#include "tree/internal.h"
+#include "tree/walk.h"
+
+#include <string.h>
+
+typedef struct {
+    Tree *before, *after;
+    DifferenceVisitor visit;
+    void *context;
+} Differ;
+
+// Trees that share layers agree wherever the same ones take part, so nothing there need be read.
+static bool have_same_versions(const Node *a, const Node *b) {
+    const Version *x = node_slot(a)->top, *y = node_slot(b)->top;
+    for (; x && y; x = x->below, y = y->below) {
+        if (x->branch->layer != y->branch->layer || x->entry != y->entry || x->type != y->type) return false;
+        if (!S_ISDIR(x->type)) return true;
+    }
+    return x == y;
+}
+
+static bool compare_entries(const Differ *differ, const TreeEntry *a, const TreeEntry *b, bool *same,
+                            GError **error) {
+    const struct stat *x = &a->status, *y = &b->status;
+    *same = x->st_mode == y->st_mode && x->st_size == y->st_size && x->st_rdev == y->st_rdev;
+    if (!*same || (!S_ISREG(x->st_mode) && !S_ISLNK(x->st_mode))) return true;
+    g_auto(Content) first = {0}, second = {0};
+    if (!content_take(differ->before, a->node, &first, error) ||
+        !content_take(differ->after, b->node, &second, error))
+        return false;
+    if (S_ISREG(x->st_mode)) return content_compare(&first, &second, (uint64_t)x->st_size, same, error);
+    g_autofree char *first_target = content_read_link(&first, error);
+    g_autofree char *second_target = first_target ? content_read_link(&second, error) : NULL;
+    *same = !g_strcmp0(first_target, second_target);
+    return second_target;
+}
+
+static bool diff_directories(const Differ *differ, Node *a, Node *b, const char *path, GError **error);
+
+static Node *directory_of(const TreeEntry *entry) {
+    return entry && S_ISDIR(entry->status.st_mode) ? entry->node : NULL;
+}
+
+static bool diff_entries(const Differ *differ, const TreeEntry *a, const TreeEntry *b, const char *path,
+                         GError **error) {
+    bool same = false;
+    if (a && b && have_same_versions(a->node, b->node)) return true;
+    if (a && b && !compare_entries(differ, a, b, &same, error)) return fail_within(error, "%s: ", path);
+    if (!same && !differ->visit(differ->context, &(Difference){!a ? 'A' : !b ? 'D' : 'M', path, a, b}, error))
+        return false;
+    return diff_directories(differ, directory_of(a), directory_of(b), path, error);
+}
+
+static const TreeChild *child_at(const TreeListing *listing, guint i) {
+    return listing->children && i < listing->children->len ? &g_array_index(listing->children, TreeChild, i)
+                                                           : NULL;
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(node_slot(((const TreeChild *)a)->entry.node)->key,
+                  node_slot(((const TreeChild *)b)->entry.node)->key);
+}
+
+static bool read_sorted(TreeListing *listing, Tree *tree, Node *directory, GError **error) {
+    if (!directory) return true;
+    if (!tree_listing_read(listing, tree, directory, error)) return false;
+    if (tree->options.ignore_case) g_array_sort(listing->children, compare_keys);
+    return true;
+}
+
+static bool diff_directories(const Differ *differ, Node *a, Node *b, const char *path, GError **error) {
+    g_auto(TreeListing) first = {0}, second = {0};
+    if (!read_sorted(&first, differ->before, a, error) || !read_sorted(&second, differ->after, b, error))
+        return fail_within(error, "%s: ", path);
+    for (guint i = 0, j = 0; child_at(&first, i) || child_at(&second, j);) {
+        const TreeChild *x = child_at(&first, i), *y = child_at(&second, j);
+        int order = !x                                   ? 1
+                    : !y                                 ? -1
+                    : differ->after->options.ignore_case ? compare_keys(x, y)
+                                                         : strcmp(x->name, y->name);
+        g_autofree char *child = path_join(path, order < 0 ? x->name : y->name);
+        if (!diff_entries(differ, order <= 0 ? &x->entry : NULL, order >= 0 ? &y->entry : NULL, child, error))
+            return false;
+        i += order <= 0;
+        j += order >= 0;
+    }
+    return true;
+}
+
+bool tree_diff(Tree *before, Tree *after, DifferenceVisitor visit, void *context, GError **error) {
+    return diff_directories(&(Differ){before, after, visit, context}, before->root, after->root, "", error);
+}
