@@ -5,7 +5,7 @@ CFLAGS ?= -O2 -g
 # A sanitizer list, such as address,undefined. Give such a build a BUILD folder of its own.
 SANITIZE ?=
 
-LIBRARIES := fuse3 libarchive glib-2.0 libzstd libisal libxxhash jansson
+LIBRARIES := fuse3 libarchive glib-2.0 libzstd libisal libxxhash jansson yaml-0.1 libcrypto
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers
 # Expanded late, so that missing packages are installed before pkg-config is asked.
 INCLUDES = -Isrc $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
@@ -57,7 +57,7 @@ test: all
 
 lint:
 	@packaging/install-packages build lint
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	@echo "compile with warnings as errors, and clang-tidy"
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(shell nproc) -I{} sh -c \
 		'$(CC) $(LANGUAGE) $(WARNINGS) -O2 -Werror -c -o /dev/null {} && clang-tidy --quiet {} -- $(LANGUAGE) 2>/dev/null'
@@ -66,7 +66,7 @@ lint:
 	$(PYTHON) tests/check_includes.py
 
 format:
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 
 bench: all
 	@packaging/install-packages bench
@@ -83,3 +83,5 @@ clean:
 	rm -rf $(BUILD)
 
 -include $(wildcard $(BUILD)/src/*/*.d $(BUILD)/tests/*/*.d)
+
+-include $(wildcard src/*/*.mk tests/*.mk)

@@ -43,8 +43,7 @@ typedef struct {
 } Mount;
 
 static inline Node *mount_node(const Mount *mount, fuse_ino_t id) {
-    return id == FUSE_ROOT_ID ? tree_root(mount->tree)
-                              : (Node *)(uintptr_t)id; // NOLINT(performance-no-int-to-ptr)
+    return id == FUSE_ROOT_ID ? tree_root(mount->tree) : (Node *)(uintptr_t)id;
 }
 
 static inline fuse_ino_t mount_node_id(const Mount *mount, const Node *node) {
