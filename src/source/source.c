@@ -34,6 +34,21 @@ bool source_copy(Source *source, uint64_t offset, int fd, uint64_t fd_offset, ui
     return true;
 }
 
+static void span_clear(void *span) {
+    source_unref(((Span *)span)->source);
+}
+
+GArray *source_spans_new(void) {
+    GArray *spans = g_array_new(false, false, sizeof(Span));
+    g_array_set_clear_func(spans, span_clear);
+    return spans;
+}
+
+void source_locate(Source *source, uint64_t offset, uint64_t length, GArray *spans) {
+    if (source->ops->locate && length && offset < source->size)
+        source->ops->locate(source, offset, MIN(length, source->size - offset), spans);
+}
+
 Source *source_ref(Source *source) {
     return g_atomic_rc_box_acquire(source);
 }

@@ -15,6 +15,9 @@ typedef struct {
                  GError **error);
     // Releases what the source holds, but not its own memory.
     void (*clear)(void *source);
+    // For a source that may lie on a download: calls source_locate for the bytes under it that reading
+    // this range would need. Never waits for the network.
+    void (*locate)(Source *source, uint64_t offset, uint64_t length, GArray *spans);
 } SourceOps;
 
 // The first member of each kind of source, which is allocated with g_atomic_rc_box_new0.
@@ -28,6 +31,17 @@ struct Source {
 bool source_read(Source *source, void *buffer, size_t length, uint64_t offset, Pace pace, GError **error);
 bool source_copy(Source *source, uint64_t offset, int fd, uint64_t fd_offset, uint64_t length,
                  GError **error);
+
+// A range of a download, which the span holds a reference to.
+typedef struct {
+    Source *source;
+    uint64_t offset, length;
+} Span;
+
+// An array of Span.
+GArray *source_spans_new(void);
+// Appends the ranges of downloads that a read needs, whether or not they have arrived.
+void source_locate(Source *source, uint64_t offset, uint64_t length, GArray *spans);
 
 Source *source_ref(Source *source);
 void source_unref(Source *source);
