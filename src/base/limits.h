@@ -35,3 +35,13 @@
 #define LIMIT_POOLED_FDS 8192
 // One request on the control socket: a command and its paths.
 #define LIMIT_CONTROL_REQUEST (4 * MIB)
+// release.json is parsed in memory. This holds half a million bundles.
+#define LIMIT_MANIFEST (128 * MIB)
+// All of a release's bundles; keeps sums of their sizes from overflowing.
+#define LIMIT_RELEASE (16384 * GIB)
+// Key files given at once. A release has one key.
+#define LIMIT_KEYS 16
+// A rules file is parsed in memory. This holds a hundred thousand rules.
+#define LIMIT_RULES (8 * MIB)
+// A file that is searched for references is read whole, and so is what a command prints about one.
+#define LIMIT_SCANNED (256 * MIB)

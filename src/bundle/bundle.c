@@ -2,10 +2,11 @@
 
 #include "base/draft.h"
 #include "base/log.h"
-#include "bundle/index_builder.h"
 #include "bundle/record.h"
+#include "bundle/release.h"
 #include "bundle/scan.h"
 #include "bundle/trailer.h"
+#include "bundle/view.h"
 #include "source/file.h"
 #include "source/framed.h"
 #include "source/zstd.h"
@@ -14,30 +15,12 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-typedef struct {
-    const Index *from;
-    const NameOptions *names;
-    IndexBuilder *builder;
-} Renaming;
-
-static bool rename_entry(void *context, uint32_t entry, const char *stored, GError **error) {
-    const Renaming *renaming = context;
-    g_autofree char *path = NULL;
-    return (names_to_path(renaming->names, stored, g_utf8_validate(stored, -1, NULL), &path, error) &&
-            (!path || index_builder_add_entry(renaming->builder, renaming->from, entry, path, 0, error))) ||
-           fail_within(error, "member '%s': ", stored);
-}
-
 static GBytes *adopt_packed_index(const Scan *scan, GBytes *bytes, GError **error) {
     g_auto(Index) index = {0};
     if (!index_open(&index, bytes, false, error)) return NULL;
     if (index.header->codec != CODEC_STORED && index.header->codec != CODEC_ZSTD)
         return fail_null(error, EIO, "its index is damaged");
-    if (!names_are_changed(scan->names)) return g_bytes_ref(bytes);
-    g_autoptr(IndexBuilder) builder = index_builder_new(scan->implied_mtime, index.digests);
-    g_autoptr(GBytes) frames = index_frames(&index);
-    if (!index_walk(&index, rename_entry, &(Renaming){&index, scan->names, builder}, error)) return NULL;
-    return index_builder_finish(builder, *index.header, frames);
+    return view_index(&(View){*scan->names}, &index, scan->implied_mtime, error);
 }
 
 static bool index_in_place(const Scan *scan, int fd, Record *record, GError **error) {
@@ -141,9 +124,9 @@ Bundle *bundle_open(Store *store, const char *path, const BundleOptions *options
     Scan scan = {store, file, path, &options->names, file_source_status(file).st_mtim};
     g_autofree char *cached = record_path(store, path, &options->names);
     g_auto(Record) record = {0};
-    if ((options->rescan || !load_record(&scan, cached, &record)) &&
-        !make_record(&scan, cached, &record, error))
-        return fail_within_null(error, "%s: ", path);
+    bool known = !options->rescan && load_record(&scan, cached, &record);
+    if (!known && release_detect(file)) return release_open_local(store, path, file, options, error);
+    if (!known && !make_record(&scan, cached, &record, error)) return fail_within_null(error, "%s: ", path);
     g_autoptr(Source) stored = record.imported ? file_source_open(store, cached, error) : source_ref(file);
     if (!stored) return fail_within_null(error, "%s: its import, %s: ", path, cached);
 
@@ -164,5 +147,7 @@ void bundle_free(Bundle *bundle) {
     index_clear(&bundle->index);
     source_unref(bundle->data);
     g_clear_pointer(&bundle->file, source_unref);
+    g_clear_pointer(&bundle->release, release_free);
+    g_strfreev(bundle->template_dirs);
     g_free(bundle);
 }

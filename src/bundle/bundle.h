@@ -1,23 +1,30 @@
-// An archive, open for reading: its index, and the decoded data that the index points into.
+// An archive or a release, open for reading: its index, and the decoded data that the index points into.
 // A bundle never changes, and every call on it is thread-safe.
 #pragma once
 
 #include "bundle/index.h"
 #include "bundle/names.h"
+#include "source/key.h"
 #include "source/source.h"
 #include "store/store.h"
 
 typedef struct {
     NameOptions names;
     bool rescan; // trust nothing in the disk cache
+    KeyRing keys;
+    const char *locales; // such as "zh-CN,en", or NULL
 } BundleOptions;
+
+typedef struct Release Release;
 
 typedef struct {
     char *label;      // for messages
     const char *kind; // such as "tar.gz"
     Index index;
     Source *data;
-    Source *file; // the local file whose replacement outdates this bundle, or NULL
+    Source *file;         // the local file whose replacement outdates this bundle, or NULL
+    Release *release;     // NULL for an archive
+    char **template_dirs; // clean paths; may be NULL
 } Bundle;
 
 // `path` is absolute. Logs a note on anything odd about the archive.

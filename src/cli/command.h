@@ -27,7 +27,7 @@ typedef struct {
 // The settings of every command that takes sources.
 typedef struct {
     uint64_t cache_size;
-    char *cache_dir, *name_encoding;
+    char *cache_dir, *name_encoding, *locales, **key_files;
     unsigned strip_components;
     bool backslash_paths, ignore_case;
 } SourceSettings;

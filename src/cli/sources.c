@@ -13,6 +13,10 @@ const Option source_options[] = {
      "Convert archives' names from CHARSET to UTF-8"},
     {"backslash-paths", 0, OPTION_FLAG, AT(backslash_paths), NULL,
      "Read backslashes in archives' names as slashes"},
+    {"locale", 0, OPTION_TEXT, AT(locales), "LIST",
+     "A release's locales to show, best first, such as zh-CN,en"},
+    {"key-file", 0, OPTION_LIST, AT(key_files), "FILE",
+     "An encrypted release's key; $" KEY_FILE_VARIABLE " by default"},
     {"cache-size", 0, OPTION_SIZE, AT(cache_size), "SIZE", "Cap on memory for data; 256M by default"},
     {"cache-dir", 0, OPTION_TEXT, AT(cache_dir), "DIR",
      "Indexes and imports; $XDG_CACHE_HOME/bundlefs by default"},
@@ -29,8 +33,9 @@ bool sources_configure(const Invocation *invocation, StoreOptions *store, Bundle
         return fail(error, EUSAGE, "--name-encoding: %s", cause->message);
     *store = (StoreOptions){settings->cache_size, settings->cache_dir, invocation->progress};
     *bundle = (BundleOptions){
-        .names = {settings->name_encoding, settings->backslash_paths, settings->strip_components}};
-    return true;
+        .names = {settings->name_encoding, settings->backslash_paths, settings->strip_components},
+        .locales = settings->locales};
+    return key_ring_load(&bundle->keys, settings->key_files, error);
 }
 
 GArray *sources_parse(const Invocation *invocation, int count, GError **error) {
