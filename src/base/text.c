@@ -28,7 +28,9 @@ char *text_format_size(uint64_t size) {
 char *text_printable(const char *text) {
     GString *printable = g_string_sized_new(strlen(text));
     for (; *text; text++) {
-        if (g_ascii_iscntrl(*text))
+        if (text[0] == '\xc2' && (uint8_t)text[1] >= 0x80 && (uint8_t)text[1] < 0xa0) // a C1 control in UTF-8
+            g_string_append_printf(printable, "\\xc2\\x%02x", (uint8_t) * ++text);
+        else if (g_ascii_iscntrl(*text))
             g_string_append_printf(printable, "\\x%02x", *text);
         else
             g_string_append_c(printable, *text);

@@ -1,6 +1,7 @@
 #include "bundle/feed.h"
 
 #include "base/limits.h"
+#include "bundle/tar_header.h"
 #include "source/filter.h"
 #include "source/gzip.h"
 #include "source/zstd.h"
@@ -13,7 +14,6 @@
 #define LARGEST_READ (64 * KIB)
 // tar pads an archive with zeros to a whole record; this covers the largest records in use.
 #define PADDING_CHECKED (2 * MIB)
-#define USTAR_MAGIC_AT 257
 
 struct Feed {
     Source *file;
@@ -23,28 +23,40 @@ struct Feed {
     bool in_place;
     uint64_t position;
     uint64_t data_end; // just after the last byte seen that is not zero
+    uint64_t ignored_end;
     size_t step;
     uint8_t buffer[LARGEST_READ];
 };
 
-Feed *feed_new(Store *store, Source *file, int windows_fd, Progress *progress, GError **error) {
-    uint8_t head[512] = "";
+static bool open_decoder(Store *store, Source *file, int windows_fd, Decoder **decoder, GError **error) {
+    uint8_t head[TAR_BLOCK] = "";
     size_t length = MIN(sizeof head, file->size);
+    if (!source_read(file, head, length, 0, PACE_WAIT, error)) return false;
+    // First, because a member's name may begin like a compression's magic number.
+    if (tar_header_detect(head)) return true;
+    *decoder = gzip_detect(head, length) ? gzip_decoder_new(file, windows_fd)
+               : zstd_detect(file)       ? zstd_decoder_new(store, file)
+                                         : NULL;
+    return *decoder || filter_decoder_open(file, decoder, error);
+}
+
+Feed *feed_new(Store *store, Source *file, int windows_fd, Progress *progress, GError **error) {
     Decoder *decoder = NULL;
-    if (!source_read(file, head, length, 0, PACE_WAIT, error)) return NULL;
-    if (gzip_detect(head, length))
-        decoder = gzip_decoder_new(file, windows_fd);
-    else if (zstd_detect(file))
-        decoder = zstd_decoder_new(store, file);
-    // A member's name may begin like a compression's magic number.
-    else if (memcmp(head + USTAR_MAGIC_AT, "ustar", 5) != 0 && !filter_decoder_open(file, &decoder, error))
-        return NULL;
+    if (!open_decoder(store, file, windows_fd, &decoder, error)) return NULL;
     Feed *feed = g_new0(Feed, 1);
     feed->file = file;
     feed->decoder = decoder;
     feed->progress = progress;
     feed->step = FIRST_READ;
     return feed;
+}
+
+static size_t length_without_padding(const uint8_t *data, size_t length) {
+    static const uint8_t zeros[TAR_BLOCK];
+    while (length >= sizeof zeros && !memcmp(data + length - sizeof zeros, zeros, sizeof zeros))
+        length -= sizeof zeros;
+    while (length && !data[length - 1]) length--;
+    return length;
 }
 
 static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **error) {
@@ -54,11 +66,12 @@ static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **erro
     } else {
         *data = feed->buffer;
         *length = MIN(feed->step, feed->file->size - feed->position);
-        if (!source_read(feed->file, feed->buffer, *length, feed->position, PACE_WAIT, error)) return false;
+        if (feed->position + *length > feed->ignored_end &&
+            !source_read(feed->file, feed->buffer, *length, feed->position, PACE_WAIT, error))
+            return false;
         feed->step = MIN(feed->step * 2, LARGEST_READ);
     }
-    size_t used = *length;
-    while (used && !(*data)[used - 1]) used--;
+    size_t used = feed->position + *length > feed->ignored_end ? length_without_padding(*data, *length) : 0;
     if (used) feed->data_end = feed->position + used;
     feed->position += *length;
     progress_set(feed->progress, feed->decoder ? feed->decoder->consumed : feed->position);
@@ -97,6 +110,10 @@ int feed_open(Feed *feed, struct archive *archive, bool in_place) {
         archive_read_set_seek_callback(archive, on_seek);
     }
     return archive_read_open1(archive);
+}
+
+void feed_ignore_until(Feed *feed, uint64_t offset) {
+    feed->ignored_end = offset;
 }
 
 bool feed_finish(Feed *feed, GError **error) {

@@ -75,10 +75,7 @@ static bool entry_is_sound(const Index *index, const IndexEntry *entry) {
     case S_IFLNK:
         return entry->at < strings && entry->size && entry->size <= LIMIT_PATH &&
                strnlen(index->strings + entry->at, LIMIT_PATH + 1) == entry->size;
-    case S_IFIFO:
-    case S_IFCHR:
-    case S_IFBLK: return true;
-    default: return false;
+    default: return index_holds_type(entry->mode);
     }
 }
 

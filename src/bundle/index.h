@@ -80,6 +80,11 @@ static inline const char *index_name(const Index *index, uint32_t entry) {
     return index->strings + index->entries[entry].name;
 }
 
+static inline bool index_holds_type(mode_t mode) {
+    return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode) || S_ISCHR(mode) ||
+           S_ISBLK(mode);
+}
+
 static inline struct timespec index_mtime(const IndexEntry *entry) {
     return (struct timespec){entry->mtime, entry->mtime_nanoseconds};
 }

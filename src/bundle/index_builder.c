@@ -166,6 +166,7 @@ static bool check_limits(const IndexBuilder *builder, const Member *member, GErr
     if (MAX(builder->inodes->len, g_hash_table_size(builder->items)) + LIMIT_DEPTH > LIMIT_MEMBERS)
         return fail(error, EFBIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
     if (size > LIMIT_INDEX) return fail(error, EFBIG, "the index is larger than the limit of 3 GiB");
+    if (!index_holds_type(member->mode)) return fail(error, EIO, "damaged: its type is unknown");
     if (S_ISLNK(member->mode) && !member->link && (!*member->target || strlen(member->target) > LIMIT_PATH))
         return fail(error, ENAMETOOLONG, "a link's target must have 1 to %d bytes", LIMIT_PATH);
     return true;

@@ -30,6 +30,11 @@ static bool fail_archive(const Scanner *scanner, GError **error) {
     return fail(error, EIO, "damaged or truncated%s%s", text ? ": " : "", text ? text : "");
 }
 
+static bool fail_import(const Scanner *scanner, GError **error) {
+    return fail_within(error, "its import needs room in %s, or another --cache-dir: ",
+                       disk_cache_directory(scanner->scan->store->disk));
+}
+
 static uint64_t position(const Scanner *scanner) {
     return (uint64_t)archive_filter_bytes(scanner->archive, 0);
 }
@@ -44,7 +49,7 @@ static bool add_extent(Scanner *scanner, Extent extent, GError **error) {
     if (!extent.length) return true;
     if (extent.offset > INT64_MAX - extent.length || (last && extent.offset < last->offset + last->length))
         return fail(error, EIO, "its sparse map is damaged");
-    if (last && extent.offset == last->offset + last->length)
+    if (last && extent.offset == last->offset + last->length && extent.at == last->at + last->length)
         last->length += extent.length;
     else
         g_array_append_val(extents, extent);
@@ -56,22 +61,57 @@ static uint64_t extents_end(const GArray *extents) {
     return last ? last->offset + last->length : 0;
 }
 
-// The data starts where the header ended, and a sparse member's extents lie back to back.
+// Hands each run of a member's data to `take`, with its offset in the member.
+static bool read_data(Scanner *scanner, bool (*take)(Scanner *, const void *, Extent, GError **),
+                      GError **error) {
+    const void *data;
+    size_t length;
+    la_int64_t offset;
+    for (int result;
+         (result = archive_read_data_block(scanner->archive, &data, &length, &offset)) != ARCHIVE_EOF;) {
+        if (result != ARCHIVE_OK) return fail_archive(scanner, error);
+        if (!take(scanner, data, (Extent){(uint64_t)offset, length}, error)) return false;
+    }
+    return true;
+}
+
+static bool locate_run(Scanner *scanner, const void *data G_GNUC_UNUSED, Extent run, GError **error) {
+    run.at = position(scanner);
+    return add_extent(scanner, run, error);
+}
+
+// Solaris stores the holes too. libarchive passes over them when it reads a member, but not when it skips
+// one.
+static bool locate_sparse_data(Scanner *scanner, struct archive_entry *entry, Member *member,
+                               GError **error) {
+    uint64_t end = position(scanner);
+    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;)
+        end += (uint64_t)length;
+    feed_ignore_until(scanner->feed, end);
+    if (!read_data(scanner, locate_run, error)) return false;
+    member->extents = scanner->extents;
+    return (position(scanner) >= end && extents_end(scanner->extents) <= member->size) ||
+           fail(error, EIO, "its size does not match its data");
+}
+
+// The data starts where the header ended.
 static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
-    uint64_t start = position(scanner), next = start;
-    archive_entry_sparse_reset(entry);
-    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;
-         next += (uint64_t)length)
-        if (!add_extent(scanner, (Extent){(uint64_t)offset, (uint64_t)length, next}, error)) return false;
+    if (archive_entry_sparse_reset(entry) && S_ISREG(member->mode))
+        return locate_sparse_data(scanner, entry, member, error);
+    uint64_t start = position(scanner);
     if (archive_read_data_skip(scanner->archive) != ARCHIVE_OK) return fail_archive(scanner, error);
     uint64_t stored = position(scanner) - start;
     if (!S_ISREG(member->mode) || !member->size) return true;
     member->at = start;
-    if (stored == tar_padded(next - start) && extents_end(scanner->extents) <= member->size)
-        member->extents = scanner->extents;
-    else if (stored != tar_padded(member->size))
-        return fail(error, EIO, "its size does not match its data");
-    return true;
+    if (!stored) member->extents = scanner->extents; // one hole
+    return !stored || stored == tar_padded(member->size) ||
+           fail(error, EIO, "its size does not match its data");
+}
+
+static bool import_run(Scanner *scanner, const void *data, Extent run, GError **error) {
+    run.at = frame_writer_position(scanner->import);
+    return add_extent(scanner, run, error) &&
+           (frame_writer_write(scanner->import, data, run.length, error) || fail_import(scanner, error));
 }
 
 static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
@@ -79,17 +119,7 @@ static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *m
         return archive_read_data_skip(scanner->archive) == ARCHIVE_OK || fail_archive(scanner, error);
     frame_writer_align(scanner->import, member->size);
     member->at = frame_writer_position(scanner->import);
-    const void *data;
-    size_t length;
-    la_int64_t offset;
-    for (int result;
-         (result = archive_read_data_block(scanner->archive, &data, &length, &offset)) != ARCHIVE_EOF;) {
-        if (result != ARCHIVE_OK) return fail_archive(scanner, error);
-        if (!add_extent(scanner, (Extent){(uint64_t)offset, length, frame_writer_position(scanner->import)},
-                        error) ||
-            !frame_writer_write(scanner->import, data, length, error))
-            return false;
-    }
+    if (!read_data(scanner, import_run, error)) return false;
     uint64_t stored = frame_writer_position(scanner->import) - member->at;
     if (!archive_entry_size_is_set(entry)) member->size = stored;
     member->link_has_data = stored && !is_tar(scanner);
@@ -108,7 +138,12 @@ static bool is_utf8(const Scanner *scanner, const char *name) {
 static bool add_member(Scanner *scanner, struct archive_entry *entry, const char *name, GError **error) {
     const NameOptions *names = scanner->scan->names;
     mode_t type = archive_entry_filetype(entry);
-    const char *stored_link = archive_entry_hardlink(entry), *stored_target = archive_entry_symlink(entry);
+    // cpio gives a directory that it stores twice as a link to itself.
+    const char *stored_link = S_ISDIR(type) ? NULL : archive_entry_hardlink(entry);
+    const char *stored_target = archive_entry_symlink(entry);
+    if (archive_entry_is_encrypted(entry))
+        return fail(error, ENOTSUP,
+                    "it is protected by a password; extract the archive, and use that folder");
     Member member = {
         .mode = (type ? type : S_IFREG) | archive_entry_perm(entry),
         .mtime = {archive_entry_mtime(entry), CLAMP(archive_entry_mtime_nsec(entry), 0, 999999999)},
@@ -137,19 +172,40 @@ static bool add_member(Scanner *scanner, struct archive_entry *entry, const char
 }
 
 // libarchive warns when it keeps a name's bytes unconverted, which is what we want, and also when it
-// drops a malformed pax record, which may have held the member's name or size.
+// drops a record that may have held the member's name, size or sparse map.
 static bool header_is_sound(const Scanner *scanner, int result) {
-    const char *text = archive_error_string(scanner->archive);
-    return result == ARCHIVE_OK || (result == ARCHIVE_WARN && !(text && strstr(text, "malformed pax")));
+    static const char *const harmful[] = {"malformed pax", "invalid pax", "sparse", "special header",
+                                          "holesdata"};
+    const char *text = result == ARCHIVE_WARN ? archive_error_string(scanner->archive) : NULL;
+    for (size_t i = 0; text && i < G_N_ELEMENTS(harmful); i++)
+        if (strcasestr(text, harmful[i])) return false;
+    return result == ARCHIVE_OK || result == ARCHIVE_WARN;
+}
+
+static bool fail_format(const Scanner *scanner, GError **error) {
+    char head[4];
+    if (source_read(scanner->scan->file, head, sizeof head, 0, PACE_WAIT, NULL) &&
+        !memcmp(head, "PK\3\4", sizeof head))
+        return fail(error, EIO, "damaged or truncated: no zip directory ends at offset %" PRIu64,
+                    scanner->scan->file->size);
+    return fail(error, EINVAL, "not an archive: no known format starts at offset 0");
 }
 
 static bool fail_header(const Scanner *scanner, const char *previous, GError **error) {
-    if (!archive_format(scanner->archive) && !feed_error(scanner->feed))
-        return fail(error, EINVAL, "not an archive: no known format starts at offset 0");
+    if (!archive_format(scanner->archive) && !feed_error(scanner->feed)) return fail_format(scanner, error);
     fail_archive(scanner, error);
     if (!*previous) return fail_within(error, "first header, at offset 0: ");
     return fail_within(error, "header at offset %" PRIu64 ", after member '%s': ", scanner->member_end,
                        previous);
+}
+
+// Like gzip, its decoder ignores what follows the last member. That may be a member with a damaged header.
+static bool note_missing_end(Scanner *scanner, const char *last, GError **error) {
+    const Decoder *decoder = feed_decoder(scanner->feed);
+    scanner->facts.flags |= INDEX_LACKS_END_MARKER;
+    return !decoder || decoder->codec != CODEC_GZIP || decoder->consumed == scanner->scan->file->size ||
+           fail(error, EIO, "after member '%s': the gzip header at offset %" PRIu64 " is damaged", last,
+                decoder->consumed);
 }
 
 static bool read_members(Scanner *scanner, GError **error) {
@@ -171,7 +227,7 @@ static bool read_members(Scanner *scanner, GError **error) {
     if (!feed_finish(scanner->feed, error)) return fail_within(error, "after member '%s': ", name->str);
     if (!is_tar(scanner)) return true;
     scanner->facts.archive_end = position(scanner);
-    if (position(scanner) == scanner->member_end) scanner->facts.flags |= INDEX_LACKS_END_MARKER;
+    if (position(scanner) == scanner->member_end) return note_missing_end(scanner, name->str, error);
     if (feed_has_data_after(scanner->feed, position(scanner)))
         scanner->facts.flags |= INDEX_HAS_TRAILING_DATA;
     return true;
@@ -179,12 +235,18 @@ static bool read_members(Scanner *scanner, GError **error) {
 
 static struct archive *new_reader(void) {
     static int (*const formats[])(struct archive *) = {
-        archive_read_support_format_tar,     archive_read_support_format_cpio,
-        archive_read_support_format_ar,      archive_read_support_format_7zip,
-        archive_read_support_format_cab,     archive_read_support_format_rar,
-        archive_read_support_format_rar5,    archive_read_support_format_lha,
-        archive_read_support_format_iso9660, archive_read_support_format_xar,
-        archive_read_support_format_zip,
+        archive_read_support_format_tar,
+        archive_read_support_format_cpio,
+        archive_read_support_format_ar,
+        archive_read_support_format_7zip,
+        archive_read_support_format_cab,
+        archive_read_support_format_rar,
+        archive_read_support_format_rar5,
+        archive_read_support_format_lha,
+        archive_read_support_format_iso9660,
+        archive_read_support_format_xar,
+        // Read as a stream, a zip that has lost its directory would pass, without its modes and links.
+        archive_read_support_format_zip_seekable,
     };
     struct archive *archive = archive_read_new();
     for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) formats[i](archive);
@@ -208,7 +270,8 @@ static GBytes *finish(Scanner *scanner, GError **error) {
     const Decoder *decoder = feed_decoder(scanner->feed);
     g_autoptr(GBytes) frames = NULL;
     if (scanner->import) {
-        if (!(frames = frame_writer_finish(scanner->import, error))) return NULL;
+        if (!(frames = frame_writer_finish(scanner->import, error)) && !fail_import(scanner, error))
+            return NULL;
         scanner->facts.codec = CODEC_ZSTD;
         scanner->facts.data_size = frame_writer_position(scanner->import);
     } else {

@@ -26,6 +26,19 @@ static void put_number(char *field, size_t width, int64_t value) {
     field[0] |= (char)0x80;
 }
 
+static unsigned checksum_of(const Header *header) {
+    unsigned sum = sizeof header->checksum * ' ';
+    for (size_t i = 0; i < sizeof *header; i++) sum += ((const uint8_t *)header)[i];
+    for (size_t i = 0; i < sizeof header->checksum; i++) sum -= (uint8_t)header->checksum[i];
+    return sum;
+}
+
+bool tar_header_detect(const uint8_t block[TAR_BLOCK]) {
+    const Header *header = (const Header *)block;
+    char stored[sizeof header->checksum + 1] = "";
+    return strtoul(memcpy(stored, header->checksum, sizeof header->checksum), NULL, 8) == checksum_of(header);
+}
+
 static void append(GByteArray *blocks, Header *header, const char *magic, mode_t mode, uint64_t size,
                    int64_t mtime) {
     memcpy(header->magic, magic, sizeof header->magic);
@@ -35,9 +48,7 @@ static void append(GByteArray *blocks, Header *header, const char *magic, mode_t
     put_number(header->size, sizeof header->size, (int64_t)size);
     put_number(header->mtime, sizeof header->mtime, mtime);
     memset(header->checksum, ' ', sizeof header->checksum);
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof *header; i++) sum += ((const uint8_t *)header)[i];
-    put_number(header->checksum, sizeof header->checksum - 1, sum);
+    put_number(header->checksum, sizeof header->checksum - 1, checksum_of(header));
     header->checksum[sizeof header->checksum - 2] = 0;
     g_byte_array_append(blocks, (const uint8_t *)header, sizeof *header);
 }

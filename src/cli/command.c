@@ -81,21 +81,46 @@ static bool assign(const Binding *binding, const char *value, GError **error) {
     return !cause || fail(error, EUSAGE, "--%s: %s", option->name, cause->message);
 }
 
-static bool assign_list(const GArray *bindings, const char *list, GError **error) {
-    g_auto(GStrv) items = g_strsplit(list, ",", 0);
+static const Binding *find_binding(const GArray *bindings, const char *name) {
+    for (guint i = 0; i < bindings->len; i++) {
+        const Binding *binding = &g_array_index(bindings, Binding, i);
+        if (!strcmp(binding->option->name, name) && binding->option != list_options) return binding;
+    }
+    return NULL;
+}
+
+// What mount(8) passes on from any line of fstab. A mount is always nosuid, nodev and noatime.
+static bool is_generic_option(const char *name) {
+    static const char *const generic[] = {
+        "",       "defaults", "ro",      "rw",         "auto",     "noauto",
+        "nofail", "-netdev",  "exec",    "suid",       "nosuid",   "dev",
+        "nodev",  "atime",    "noatime", "nodiratime", "relatime", "default-permissions",
+        NULL};
+    return g_strv_contains(generic, name) || g_str_has_prefix(name, "x-");
+}
+
+static bool assign_lists(const GArray *bindings, char **lists, GError **error) {
+    g_autofree char *joined = g_strjoinv(",", lists);
+    g_auto(GStrv) items = g_strsplit(joined, ",", 0);
     for (char **item = items; *item; item++) {
         char *equals = strchr(*item, '=');
         if (equals) *equals = 0;
-        const Binding *found = NULL;
-        g_strdelimit(*item, "_", '-');
-        for (guint i = 0; i < bindings->len; i++) {
-            const Binding *binding = &g_array_index(bindings, Binding, i);
-            if (!strcmp(binding->option->name, *item) && binding->option != list_options) found = binding;
-        }
-        if (**item && !found) return fail(error, EUSAGE, "unknown option '%s' in -o", *item);
+        g_autofree char *name = g_strdelimit(g_strdup(*item), "_", '-');
+        const Binding *found = find_binding(bindings, name);
+        if (!found && !is_generic_option(name))
+            return fail(error, EUSAGE, "unknown option '%s' in -o", *item);
         if (found && !assign(found, equals ? equals + 1 : NULL, error)) return false;
     }
-    return true;
+    const Binding *loose = find_binding(bindings, "loose");
+    return !(g_strv_contains((const char *const *)items, "ro") && loose && *(char **)loose->target) ||
+           fail(error, EUSAGE,
+                "a mount with a loose directory is writable; for ro, give that directory as a source");
+}
+
+// An unset shell variable must not stand for the current directory.
+static bool has_empty_argument(char **argv) {
+    while (*argv && **argv && strcmp(*argv, "--") != 0) argv++;
+    return *argv && !**argv;
 }
 
 static bool parse(const GArray *bindings, int argc, char **argv, GError **error) {
@@ -152,9 +177,10 @@ static bool run(const Command *command, int argc, char **argv, GError **error) {
     bind_options(bindings, command->takes_sources ? source_options : NULL, &invocation.sources);
     bind_options(bindings, command->takes_option_list ? list_options : NULL, &common);
     bind_options(bindings, common_options, &common);
+    bool has_empty = has_empty_argument(argv); // before getopt reorders them
     if (!parse(bindings, argc, argv, error)) return false;
-    for (char **list = common.option_lists; list && *list; list++)
-        if (!assign_list(bindings, *list, error)) return false;
+    if (has_empty) return fail(error, EUSAGE, "an argument is empty");
+    if (common.option_lists && !assign_lists(bindings, common.option_lists, error)) return false;
     if (common.help) {
         print_help(command, bindings);
         return true;

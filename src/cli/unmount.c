@@ -37,6 +37,9 @@ static bool run(const Invocation *invocation, GError **error) {
     const Settings *settings = invocation->settings;
     g_autoptr(MountRecord) record = client_find_mountpoint(invocation->arguments[0], error);
     if (!record) return false;
+    if (table_is_covered(record))
+        return fail(error, EBUSY, "another filesystem is mounted over %s; unmount that first",
+                    record->mountpoint);
     pid_t pid = 0;
     g_auto(Fd) connection = client_connect(record, &pid, NULL);
     g_auto(Fd) daemon = pid > 0 ? pidfd_open(pid, 0) : -1;

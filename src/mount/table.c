@@ -64,6 +64,12 @@ MountRecord *table_find(const char *path, char **inner) {
     return record;
 }
 
+bool table_is_covered(const MountRecord *record) {
+    struct statx top;
+    return !statx(AT_FDCWD, record->mountpoint, AT_STATX_DONT_SYNC, 0, &top) &&
+           makedev(top.stx_dev_major, top.stx_dev_minor) != record->device;
+}
+
 bool table_is_dead(const MountRecord *record) {
     struct statfs status; // unlike stat, never answered from the kernel's cache
     return statfs(record->mountpoint, &status) && (errno == ENOTCONN || errno == ECONNABORTED);

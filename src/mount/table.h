@@ -22,6 +22,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(MountRecord, mount_record_free)
 GPtrArray *table_list(void);
 // The mount that holds an absolute, resolved path, or NULL. Sets `inner`, if given, to the path in its tree.
 MountRecord *table_find(const char *path, char **inner);
+// Whether another filesystem has been mounted over it.
+bool table_is_covered(const MountRecord *record);
 // Asks the daemon.
 bool table_is_dead(const MountRecord *record);
 // Unmounts, through fusermount3 where the process may not. With `lazy`, even while it is in use.

@@ -14,12 +14,15 @@
 #define CHECKPOINT_SPACING (448 * KIB)
 #define MAX_FRAME (640 * KIB)
 #define TRAILER_SIZE 8
+// The largest extra field, with room for a name and a comment.
+#define LONGEST_HEADER (72 * KIB)
 
 // A raw deflate stream read from part of a file.
 typedef struct {
     struct inflate_state state;
     Source *file;
     uint64_t next, end; // what is still to be read into `input`
+    size_t loaded;      // bytes of `input`, which end at `next`
     uint8_t input[INPUT_STEP];
 } Inflater;
 
@@ -33,6 +36,7 @@ typedef struct {
     bool stopping; // the current block is final only because we said so
     uint32_t crc;
     uint64_t member_size;
+    GError *fault; // reported once the bytes before it have been, so that the right member is blamed
     uint8_t output[GZIP_WINDOW + MAX_FRAME]; // the bytes before the frame, then the frame
 } GzipDecoder;
 
@@ -45,6 +49,7 @@ static bool refill(Inflater *inflater, GError **error) {
     size_t length = MIN(inflater->end - inflater->next, INPUT_STEP);
     if (!source_read(inflater->file, inflater->input, length, inflater->next, PACE_WAIT, error)) return false;
     inflater->next += length;
+    inflater->loaded = length;
     inflater->state.next_in = inflater->input;
     inflater->state.avail_in = (uint32_t)length;
     return true;
@@ -54,15 +59,21 @@ static uint64_t bit_position(const Inflater *inflater) {
     return (inflater->next - inflater->state.avail_in) * 8 - (uint64_t)inflater->state.read_in_length;
 }
 
-static bool seek(Inflater *inflater, uint64_t offset, GError **error) {
+// Keeps the input that is loaded, if at least `wanted` bytes of it follow the offset.
+static bool seek(Inflater *inflater, uint64_t offset, size_t wanted, GError **error) {
     isal_inflate_init(&inflater->state);
+    if (offset + wanted <= inflater->next && inflater->next - offset <= inflater->loaded) {
+        inflater->state.avail_in = (uint32_t)(inflater->next - offset);
+        inflater->state.next_in = inflater->input + inflater->loaded - inflater->state.avail_in;
+        return true;
+    }
     inflater->next = MIN(offset, inflater->end);
     return refill(inflater, error);
 }
 
 static bool resume(Inflater *inflater, const Frame *frame, const uint8_t *window, GError **error) {
     struct inflate_state *state = &inflater->state;
-    if (!seek(inflater, frame->stored_at, error)) return false;
+    if (!seek(inflater, frame->stored_at, 1, error)) return false;
     if (frame->used_bits && state->avail_in) {
         state->read_in = *state->next_in++ >> frame->used_bits;
         state->read_in_length = 8 - (int)frame->used_bits;
@@ -81,13 +92,14 @@ static bool inflate_into(Inflater *inflater, uint8_t *data, size_t length, uint3
     while (state->avail_out && state->block_state != ISAL_BLOCK_FINISH) {
         if (!refill(inflater, error)) return false;
         uint32_t room = state->avail_out, available = state->avail_in;
-        if (isal_inflate(state) < 0)
+        int result = isal_inflate(state);
+        *produced += room - state->avail_out;
+        if (result < 0)
             return fail(error, EIO, "the gzip data is damaged near offset %" PRIu64,
                         bit_position(inflater) / 8);
         if (!available && state->avail_out == room && state->block_state != ISAL_BLOCK_FINISH)
             return fail(error, EIO, "truncated: the gzip data stops at offset %" PRIu64, inflater->end);
     }
-    *produced += (uint32_t)length - state->avail_out;
     return true;
 }
 
@@ -99,6 +111,7 @@ bool gzip_decode_frame(Source *file, const Frame *frame, const uint8_t *window, 
                        uint8_t *scratch, GError **error) {
     Inflater *inflater = (Inflater *)scratch;
     inflater->file = file;
+    inflater->next = inflater->loaded = 0;
     inflater->end = frame->stored_at + frame->stored_size;
     if (!resume(inflater, frame, window, error)) return false;
     uint32_t produced = 0;
@@ -111,7 +124,9 @@ bool gzip_decode_frame(Source *file, const Frame *frame, const uint8_t *window, 
 // Leaves `in_member` false at the end of the file. Like gzip, it ignores what follows the last member.
 static bool start_member(GzipDecoder *gzip, GError **error) {
     Inflater *inflater = &gzip->inflater;
-    if (!seek(inflater, gzip->decoder.consumed, error)) return false;
+    if (!seek(inflater, gzip->decoder.consumed,
+              MIN(LONGEST_HEADER, MAX(inflater->end - gzip->decoder.consumed, 1)), error))
+        return false;
     if (!gzip_detect(inflater->input, inflater->state.avail_in)) return true;
     struct isal_gzip_header header;
     isal_gzip_header_init(&header);
@@ -176,7 +191,7 @@ static bool decode_next_frame(GzipDecoder *gzip, GError **error) {
     frame->checksum = hash_bytes(data, frame->size);
     gzip->crc = crc32_gzip_refl(gzip->crc, data, frame->size);
     gzip->member_size += frame->size;
-    gzip->decoder.too_coarse |= frame->skip > LIMIT_GZIP_SPAN;
+    gzip->decoder.too_coarse |= MAX(frame->skip, gzip->decoder.consumed - frame->stored_at) > LIMIT_GZIP_SPAN;
     if (frame->size && !gzip->decoder.too_coarse) g_array_append_val(gzip->decoder.frames, *frame);
     return true;
 }
@@ -185,22 +200,27 @@ static bool gzip_next(Decoder *decoder, const uint8_t **data, size_t *length, GE
     GzipDecoder *gzip = (GzipDecoder *)decoder;
     *data = gzip->output + GZIP_WINDOW;
     for (*length = 0; !*length;) {
+        if (gzip->fault) return fail(error, error_code(gzip->fault), "%s", gzip->fault->message);
         if (!gzip->in_member && !start_member(gzip, error)) return false;
         if (!gzip->in_member) return true;
-        if (!decode_next_frame(gzip, error)) return false;
+        bool decoded = decode_next_frame(gzip, &gzip->fault);
         *length = gzip->frame.size;
+        if (!decoded) continue;
         gzip->frame.start += *length;
         gzip->frame.skip += (uint32_t)*length;
         memmove(gzip->output, gzip->output + *length, GZIP_WINDOW);
         if (gzip->inflater.state.block_state != ISAL_BLOCK_FINISH) continue;
-        if (!(gzip->stopping ? save_checkpoint(gzip, gzip->output, error) : end_member(gzip, error)))
-            return false;
+        if (gzip->stopping)
+            save_checkpoint(gzip, gzip->output, &gzip->fault);
+        else
+            end_member(gzip, &gzip->fault);
         gzip->stopping = false;
     }
     return true;
 }
 
 static void gzip_free(Decoder *decoder) {
+    g_clear_error(&((GzipDecoder *)decoder)->fault);
     g_free(decoder);
 }
 

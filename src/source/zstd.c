@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 #include "base/limits.h"
-#include "base/text.h"
 
 #include <inttypes.h>
 #define ZSTD_STATIC_LINKING_ONLY // for ZSTD_getFrameHeader, the only way to learn a window's size
@@ -43,11 +42,10 @@ uint64_t zstd_frame_limit(Store *store) {
 
 static bool reserve_window(ZstdDecoder *zstd, uint64_t window, GError **error) {
     if (window <= MAX(zstd->set_aside, FREE_WINDOW)) return true;
-    if (window > block_cache_stats(zstd->store->blocks).capacity) {
-        g_autofree char *needed = text_format_size(window);
-        return fail(error, ENOMEM, "its zstd window needs %s of memory; raise --cache-size to at least that",
-                    needed);
-    }
+    if (window > block_cache_stats(zstd->store->blocks).capacity)
+        return fail(error, ENOMEM,
+                    "its zstd window does not fit in memory; use --cache-size %" PRIu64 "M or more",
+                    (window - 1) / MIB + 1);
     block_cache_set_aside(zstd->store->blocks, (int64_t)(window - zstd->set_aside));
     zstd->set_aside = window;
     return true;

@@ -1,6 +1,6 @@
 #include "tree/extract.h"
 
-#include "base/io.h"
+#include "base/draft.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -8,6 +8,7 @@
 #include "tree/walk.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 // What a thread takes at a time: neighbours, which share frames and directories.
@@ -63,12 +64,11 @@ static const char *cursor_move(Cursor *cursor, int root_fd, const char *path) {
 static bool collect(void *context, const char *path, const TreeEntry *entry, GError **error G_GNUC_UNUSED) {
     Extraction *extraction = context;
     const struct stat *status = &entry->status;
-    Item item = {g_strdup(path),
-                 entry->node,
-                 .size = S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0,
-                 .device = status->st_rdev,
+    Item item = {g_strdup(path), entry->node,
+                 .size = S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0, .device = status->st_rdev,
                  .mtime = status->st_mtim,
-                 .mode = status->st_mode};
+                 // The copies belong to whoever extracts them, whose rights a set-id bit would hand out.
+                 .mode = status->st_mode & ~(mode_t)(S_ISUID | S_ISGID)};
     g_autoptr(Layer) layer = tree_origin(extraction->tree, entry->node, &item.offset);
     item.layer = layer;
     tree_hold(extraction->tree, entry->node);
@@ -99,16 +99,30 @@ static bool make_directory(int dir_fd, const char *name, mode_t mode) {
     return true;
 }
 
+static bool rename_over(int dir_fd, const char *from, const char *name) {
+    return !renameat(dir_fd, from, dir_fd, name) ||
+           (errno == EISDIR && !unlinkat(dir_fd, name, AT_REMOVEDIR) &&
+            !renameat(dir_fd, from, dir_fd, name));
+}
+
+static int create(int dir_fd, const char *name, const Item *item) {
+    return openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, item->mode & 07777);
+}
+
+// A file that is already there stays until its replacement is whole.
 static bool write_file(Tree *tree, int dir_fd, const char *name, const Item *item, GError **error) {
-    g_auto(Fd) fd = -1;
-    while ((fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, item->mode & 07777)) < 0)
-        if (!clear_the_way(dir_fd, name)) return fail_errno(error, "cannot create");
+    g_autofree char *draft = NULL;
+    g_auto(Fd) fd = create(dir_fd, name, item);
+    if (fd < 0 && errno == EEXIST)
+        fd = create(dir_fd, draft = g_strdup_printf(DRAFT_PREFIX "%08x%08x", g_random_int(), g_random_int()),
+                    item);
+    if (fd < 0) return fail_errno(error, "cannot create");
     if (tree_copy(tree, item->node, fd, error) &&
         ((!futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, item->mtime}) &&
-          !close(g_steal_fd(&fd))) ||
+          !close(g_steal_fd(&fd)) && (!draft || rename_over(dir_fd, draft, name))) ||
          fail_errno(error, "cannot write")))
         return true;
-    unlinkat(dir_fd, name, 0);
+    unlinkat(dir_fd, draft ? draft : name, 0);
     return false;
 }
 
@@ -195,15 +209,24 @@ static void free_items(Tree *tree, GArray *items) {
     g_array_unref(items);
 }
 
-// Extracting onto a source would replace each file just before it is read.
+static bool shows(Tree *tree, const char *path) {
+    TreeEntry entry;
+    if (!tree_resolve(tree, path, false, &entry, NULL)) return false;
+    tree_forget(tree, entry.node, 1);
+    return true;
+}
+
+// Writing into a directory that is also a source would replace files before they are read.
 static bool check_apart(Tree *tree, const char *target, GError **error) {
     g_autoptr(GPtrArray) stack = tree_stack(tree);
     g_autofree char *resolved = path_resolve(target);
     for (guint i = 0; i < stack->len; i++) {
         const Layer *layer = stack->pdata[i];
-        g_autofree char *landing = path_join(resolved, layer->prefix);
-        if (!layer->bundle && !strcmp(landing, layer->location))
-            return fail(error, EINVAL, "%s is also a source; extract to another directory", layer->location);
+        if (layer->bundle) continue;
+        if (path_is_within(resolved, layer->location) ||
+            (path_is_within(layer->location, resolved) && shows(tree, layer->location + strlen(resolved))))
+            return fail(error, EINVAL, "this would write into the source %s; extract to another directory",
+                        layer->location);
     }
     return true;
 }
