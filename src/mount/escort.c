@@ -4,6 +4,7 @@
 #include "base/io.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -11,9 +12,9 @@
 
 #define IDLE_TIME (200 * MICROSECOND)
 #define WATCH_TIME (1 * MILLISECOND)
-// Fewer requests than this in a watch, and the handover is not worth its cost.
-#define FEWEST_PER_WATCH 4
-#define WORTHWHILE_RUN 64
+// Watches without a request, after which the program is taken to be busy with other things.
+#define MOST_EMPTY_WATCHES 4
+#define WORTHWHILE_RUN 16
 #define SHORTEST_REST (1 * MILLISECOND)
 #define LONGEST_REST (1 * SECOND)
 #define PROCESSOR_FIELD 39 // of /proc/PID/stat
@@ -21,6 +22,7 @@
 struct Escort {
     EscortServe serve;
     void *context;
+    int requests_fd;
     GThread *thread;
     cpu_set_t allowed;
     int64_t rest, rested_at;
@@ -67,10 +69,11 @@ static void *run(void *context) {
     return NULL;
 }
 
-Escort *escort_new(EscortServe serve, void *context) {
+Escort *escort_new(EscortServe serve, void *context, int requests_fd) {
     Escort *escort = g_new0(Escort, 1);
     escort->serve = serve;
     escort->context = context;
+    escort->requests_fd = requests_fd;
     sched_getaffinity(0, sizeof escort->allowed, &escort->allowed);
     return escort;
 }
@@ -106,10 +109,12 @@ static long number_in_field(const char *text, int skipped) {
     return text ? strtol(text, NULL, 10) : -1;
 }
 
-static long processor_of(pid_t thread) {
+static long processor_of(pid_t thread, bool *running) {
     char path[64], text[1024];
     snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
-    return read_text(path, text, sizeof text) ? number_in_field(strrchr(text, ')'), PROCESSOR_FIELD - 2) : -1;
+    const char *name_end = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    *running = name_end && g_str_has_prefix(name_end, ") R");
+    return number_in_field(name_end, PROCESSOR_FIELD - 2);
 }
 
 // With more runnable threads than processors, and ourselves, an idle thread would only be starved.
@@ -119,8 +124,7 @@ static bool machine_has_room(void) {
            number_in_field(text, 3) <= (long)g_get_num_processors() + 1;
 }
 
-static bool follow(Escort *escort, pid_t thread, long *current) {
-    long processor = processor_of(thread);
+static bool follow(Escort *escort, long processor, long *current) {
     if (processor < 0 || processor >= CPU_SETSIZE || !CPU_ISSET((size_t)processor, &escort->allowed))
         return false;
     if (processor == *current) return true;
@@ -146,12 +150,19 @@ static bool watch(Escort *escort, bool start) {
 }
 
 void escort_run(Escort *escort, pid_t thread) {
-    long processor = -1;
+    bool running;
+    long pinned = -1, processor = processor_of(thread, &running);
     escort->served = 0;
     escort->wanted = machine_has_room();
-    for (unsigned before = 0; escort->wanted && follow(escort, thread, &processor) && watch(escort, !before);
-         before = escort->served)
-        if (escort->served - before < FEWEST_PER_WATCH) break;
+    for (unsigned watches = 0, before = 0, empty = 0;
+         escort->wanted && follow(escort, processor, &pinned) && watch(escort, !watches++);) {
+        processor = processor_of(thread, &running);
+        empty = escort->served == before ? empty + 1 : 0;
+        before = escort->served;
+        bool someone_waits =
+            empty && (!running || poll(&(struct pollfd){escort->requests_fd, POLLIN, 0}, 1, 0));
+        if (someone_waits || empty > MOST_EMPTY_WATCHES) break;
+    }
     escort->wanted = false;
     // It may have been preempted in the middle of a request, which it must be free to finish elsewhere.
     sched_setaffinity(escort->id, sizeof escort->allowed, &escort->allowed);

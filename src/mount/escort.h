@@ -14,7 +14,8 @@ typedef struct Escort Escort;
 // Answers one request if there is one, without waiting. Returns false to end the escort.
 typedef bool (*EscortServe)(void *context, bool *served);
 
-Escort *escort_new(EscortServe serve, void *context);
+// `requests_fd` is readable while a request is waiting.
+Escort *escort_new(EscortServe serve, void *context, int requests_fd);
 void escort_free(Escort *escort);
 // False while the last run is still ending, and for a while after one that did not pay.
 bool escort_is_ready(Escort *escort);

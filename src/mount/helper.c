@@ -67,7 +67,7 @@ bool helper_made(const Helper *helper, Channel channel, fuse_req_t fuse) {
 }
 
 bool helper_send(Helper *helper, Channel channel, const Task *task) {
-    TaskHeader header = {task->kind, task->type, task->number};
+    TaskHeader header = {task->kind, task->type, task->number, task->count};
     struct iovec parts[] = {{&header, sizeof header},
                             {(char *)task->directory, strlen(task->directory) + 1},
                             {(char *)task->names, task->names_size}};

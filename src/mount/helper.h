@@ -31,6 +31,7 @@ typedef struct {
     const char *directory;
     const char *names; // each with its terminator
     size_t names_size;
+    size_t count; // a listing stops after this many entries, unless it is 0
 } Task;
 
 // Before any thread starts, and before /dev/fuse is opened.
@@ -52,7 +53,7 @@ void helper_guard(Helper *helper, int fuse_fd);
 
 typedef struct {
     uint32_t kind, type;
-    uint64_t number;
+    uint64_t number, count;
 } TaskHeader; // followed by the directory and the names
 
 _Noreturn void helper_process_run(const char *mountpoint, const int channels[CHANNEL_COUNT], int guard);

@@ -65,11 +65,15 @@ static void create(int directory, const char *name, mode_t type) {
         mknodat(directory, name, type | 0644, 0);
 }
 
-static void list(int directory, uint64_t from) {
+// Stopping at the count saves the request that would find the end.
+static void list(int directory, uint64_t from, uint64_t count) {
     g_auto(Fd) fd = openat(directory, ".", O_RDONLY);
-    char entries[64 * KIB];
+    _Alignas(struct dirent64) char entries[64 * KIB];
     lseek(fd, (off_t)from, SEEK_SET);
-    while (getdents64(fd, entries, sizeof entries) > 0) continue;
+    uint64_t seen = 0;
+    for (ssize_t size; (!count || seen < count) && (size = getdents64(fd, entries, sizeof entries)) > 0;)
+        for (const char *next = entries; next < entries + size; seen++)
+            next += ((const struct dirent64 *)next)->d_reclen;
 }
 
 static void perform(const Server *server, const TaskHeader *task, int directory, const char *names,
@@ -79,7 +83,7 @@ static void perform(const Server *server, const TaskHeader *task, int directory,
     case TASK_DELETE: unlinkat(directory, names, S_ISDIR(task->type) ? AT_REMOVEDIR : 0); break;
     case TASK_MODIFY:
     case TASK_TOUCH: modify(server, directory, names, task->kind == TASK_MODIFY); break;
-    case TASK_LIST: list(directory, task->number); break;
+    case TASK_LIST: list(directory, task->number, task->count); break;
     case TASK_SYNC: {
         g_auto(Fd) fd = openat(directory, ".", O_RDONLY);
         syncfs(fd);

@@ -17,10 +17,11 @@
 #define POLL_TIME (50 * MICROSECOND)
 // Requests further apart than this are not a stream.
 #define STREAM_GAP (150 * MICROSECOND)
+#define STREAK_GAP MILLISECOND
 #define MOST_POLLS_SKIPPED 256
 // How long a change on disk can wait while requests keep coming.
 #define DISK_CHECK_TIME (200 * MICROSECOND)
-#define ESCORT_AFTER 48
+#define ESCORT_AFTER 16
 // The kernel reads ahead in requests this large, and the program does not wait for those.
 #define LARGE_TRANSFER (32 * KIB)
 #define FORGETS_BEFORE_TRIM 4096
@@ -130,7 +131,7 @@ static void sleep_until_needed(Loop *loop) {
     // A change on disk goes before the request that may be about it.
     loop->main.next_disk_check = waits[1].revents ? 0 : woken + DISK_CHECK_TIME;
     loop->in_stream = waits[0].revents && woken - loop->main.last_request < STREAM_GAP;
-    if (!loop->in_stream) loop->main.streak = 0;
+    if (woken - loop->main.last_request > STREAK_GAP) loop->main.streak = 0;
 }
 
 static void *run(void *context) {
@@ -149,7 +150,7 @@ Loop *loop_start(Mount *mount, GError **error) {
     loop->mount = mount;
     loop->main.loop = loop->escorting.loop = loop;
     loop->polls = !mount->options->no_polling && g_get_num_processors() > 1;
-    loop->escort = escort_new(serve_escorted, &loop->escorting);
+    loop->escort = escort_new(serve_escorted, &loop->escorting, fuse_session_fd(mount->session));
     loop->stop_fd = eventfd(0, EFD_CLOEXEC);
     loop->ended_fd = eventfd(0, EFD_CLOEXEC);
     mount->loop = loop;

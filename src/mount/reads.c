@@ -45,7 +45,6 @@ static bool look_up(Request *request, Pace pace, GError **error) {
     if (!pass_barrier(request, !entry->cacheable, pace, error)) return false;
     if (!entry->node && replay_needs_name(mount->replay, request->node, request->name))
         entry->cacheable = false;
-    if (entry->node) warm_saw_lookup(mount->warmer, request->fuse, request->node, entry);
     request_reply_entry(request->fuse, entry, NULL);
     return true;
 }
@@ -68,6 +67,7 @@ static bool get_attributes(Request *request, Pace pace, GError **error) {
     TreeEntry *entry = &request->entry;
     tree_stat(mount->tree, request->node, entry);
     if (!pass_barrier(request, mount->options->ignore_case || !entry->cacheable, pace, error)) return false;
+    if (!warm_before_open(mount->warmer, entry, pace, error)) return false;
     replay_adjust_attributes(mount->replay, request->fuse, entry);
     request_reply_attributes(request->fuse, entry);
     return true;
@@ -147,7 +147,7 @@ static bool add_entry(void *context, const char *name, const TreeEntry *entry, u
     if (!plus) {
         fuse_add_direntry(request->fuse, listing->buffer + listing->used, room, name, &entry->status, offset);
     } else {
-        if (entry->node && warm_withholds(&listing->warm, name, entry)) param.attr_timeout = 0;
+        if (entry->node && warm_withholds_listed(&listing->warm, name, entry)) param.attr_timeout = 0;
         fuse_add_direntry_plus(request->fuse, listing->buffer + listing->used, room, name, &param, offset);
     }
     listing->used += size;

@@ -1,6 +1,7 @@
 #include "mount/request.h"
 
 #include "base/log.h"
+#include "mount/push.h"
 #include "mount/warm.h"
 
 // Long, because invalidation is exact.
@@ -65,13 +66,12 @@ struct fuse_entry_param request_entry_param(const Mount *mount, const TreeEntry 
 void request_reply_entry(fuse_req_t fuse, const TreeEntry *entry, const struct fuse_file_info *open) {
     Mount *mount = fuse_req_userdata(fuse);
     struct fuse_entry_param param = request_entry_param(mount, entry);
-    warm_expose(mount->warmer, entry);
+    if (warm_withholds_entry(mount->warmer, entry)) param.attr_timeout = 0;
     if ((open ? fuse_reply_create(fuse, &param, open) : fuse_reply_entry(fuse, &param)) && entry->node)
         tree_forget(mount->tree, entry->node, 1);
 }
 
 void request_reply_attributes(fuse_req_t fuse, const TreeEntry *entry) {
-    const Mount *mount = fuse_req_userdata(fuse);
-    warm_expose(mount->warmer, entry);
+    if (S_ISREG(entry->status.st_mode)) push_expose(entry->node);
     fuse_reply_attr(fuse, &entry->status, entry->cacheable ? CACHE_SECONDS : 0);
 }

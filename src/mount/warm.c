@@ -2,40 +2,23 @@
 
 #include "base/clock.h"
 #include "base/limits.h"
+#include "mount/demand.h"
 #include "mount/helper.h"
+#include "mount/push.h"
 
 #include <string.h>
 
-// A reader that has been quiet this long has stopped.
-#define QUIET_TIME (100 * MILLISECOND)
-// A few files are not a trend.
-#define FREE_MISSES 16
-#define ENTRIES_PER_MISS 256
-#define BYTES_PER_MISS (2 * MIB)
-#define BYTES_PER_BYTE_READ 16
-// Only the start of each file, until the reader is seen to read long ones through.
-#define HEAD_SIZE (64 * KIB)
-#define WHOLE_SIZE (16 * MIB)
-#define PUSH_STEP (256 * KIB)
-#define MOST_JOBS 6
-
-// A regular file's tag.
-enum {
-    FILE_FRESH,    // the kernel has not heard of it
-    FILE_WITHHELD, // the kernel must ask before it is opened
-    FILE_PUSHING,  // the same, and `push_lock` is held for it
-    FILE_EXPOSED,
-    FILE_FILLED, // exposed or about to be, and its start has been read or pushed
-};
+// A push saves one round trip at any size, so small files go first.
+#define SMALL_FILE (64 * KIB)
+#define QUICK_PUSH (512 * KIB)
+// Tasks that the helper has at once, so that it works while we push.
+#define MOST_TASKS 8
+#define AFTER_DOTS 2
 
 // A directory's tag.
-enum {
-    DIRECTORY_QUEUED = 1 << 0,
-    DIRECTORY_LISTED = 1 << 1,
-    DIRECTORY_NAMED = 1 << 2,
-    DIRECTORY_FILLED = 1 << 3
-};
+enum { DIRECTORY_QUEUED = 1 << 0, DIRECTORY_LISTED = 1 << 1, DIRECTORY_FILLED = 1 << 2 };
 
+// With a hold on the node.
 typedef struct {
     Node *node;
     uint64_t size;
@@ -45,6 +28,7 @@ typedef struct {
 struct WarmJob {
     Node *directory;
     char *path;
+    size_t count;
     bool first_pass;
     GArray *withheld;
     GString *exposed; // names of files that were not read yet
@@ -53,92 +37,42 @@ struct WarmJob {
 struct Warmer {
     Mount *mount;
     GThread *thread;
-    GMutex push_lock;
     atomic_bool busy;
+    GArray *large; // Withheld; the thread's own
 
     GMutex lock; // guards the rest
     GCond changed;
     bool stopping;
+    Demand demand;
     GQueue wanted; // held directories
     GQueue sent;   // a job, or NULL, for each task that the helper has
-    int64_t last_miss, entry_credit, byte_credit;
-    unsigned name_misses, file_misses, long_reads;
 };
 
-static bool wants_bytes(const Warmer *warmer) {
-    return warmer->file_misses > FREE_MISSES / 2;
+static bool has_lapsed(const Warmer *warmer) {
+    return warmer->stopping || demand_has_lapsed(&warmer->demand);
 }
 
-static uint64_t push_limit(Warmer *warmer) {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    return warmer->long_reads >= 2 ? WHOLE_SIZE : HEAD_SIZE;
-}
-
-static bool is_quiet(const Warmer *warmer) {
-    return warmer->stopping || clock_now() - warmer->last_miss > QUIET_TIME;
-}
-
-// Waits until the reader has earned it, or has stopped.
-static bool spend(Warmer *warmer, int64_t *credit, uint64_t amount) {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    while (*credit <= 0 && !is_quiet(warmer)) {
-        warmer->busy = false;
-        g_cond_wait_until(&warmer->changed, &warmer->lock,
-                          (warmer->last_miss + QUIET_TIME) / MICROSECOND + 1);
-    }
+static void wait_for_demand(Warmer *warmer) {
+    warmer->busy = false;
+    g_cond_wait_until(&warmer->changed, &warmer->lock, demand_end(&warmer->demand) / MICROSECOND + 1);
     warmer->busy = true;
-    *credit -= (int64_t)amount;
-    return !is_quiet(warmer);
 }
 
-// Pushes one step of a file unless it has been exposed meanwhile.
-static bool push(Warmer *warmer, Node *file, uint64_t offset, size_t length, Pace pace) {
-    Mount *mount = warmer->mount;
-    g_autofree char *bytes = g_malloc(length);
-    if (tree_read(mount->tree, file, bytes, length, offset, pace, NULL) != (ssize_t)length) return false;
-    if (pace == PACE_WAIT) g_mutex_lock(&warmer->push_lock);
-    uint8_t expected = FILE_WITHHELD;
-    bool pushed = atomic_compare_exchange_strong(tree_node_tag(file), &expected, FILE_PUSHING);
-    if (pushed) {
-        struct fuse_bufvec data = FUSE_BUFVEC_INIT(length);
-        data.buf[0].mem = bytes;
-        fuse_ino_t id = mount_node_id(mount, file);
-        pushed = !fuse_lowlevel_notify_store(mount->session, id, (off_t)offset, &data, FUSE_BUF_NO_SPLICE);
-        // A rename copies a file up without opening it, and the copy can then be edited directly.
-        if (!tree_is_fixed(mount->tree, file)) fuse_lowlevel_notify_inval_inode(mount->session, id, 0, 0);
-        mount->counters.bytes_warmed += length;
-        *tree_node_tag(file) = FILE_WITHHELD;
-    }
-    if (pace == PACE_WAIT) g_mutex_unlock(&warmer->push_lock);
-    return pushed;
+// Waits until the program has earned its likely share of `size` bytes. Returns 0 if it stops instead.
+static uint64_t earn(Warmer *warmer, uint64_t size) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
+    while (warmer->demand.byte_credit <= 0 && !has_lapsed(warmer)) wait_for_demand(warmer);
+    if (has_lapsed(warmer)) return 0;
+    uint64_t share = demand_share(&warmer->demand, size);
+    warmer->demand.byte_credit -= (int64_t)share;
+    return share;
 }
 
-static void change_tag(Node *node, uint8_t from, uint8_t to) {
-    atomic_compare_exchange_strong(tree_node_tag(node), &from, to);
-}
-
-static void push_withheld(Warmer *warmer, const WarmJob *job) {
-    for (guint i = 0; i < job->withheld->len; i++) {
-        const Withheld *file = &g_array_index(job->withheld, Withheld, i);
-        uint64_t size = MIN(file->size, push_limit(warmer)), done = 0;
-        for (size_t step; done < size && *tree_node_tag(file->node) == FILE_WITHHELD; done += step) {
-            step = MIN(size - done, PUSH_STEP);
-            if (!spend(warmer, &warmer->byte_credit, step) ||
-                !push(warmer, file->node, done, step, PACE_WAIT))
-                break;
-        }
-        change_tag(file->node, FILE_WITHHELD, done ? FILE_FILLED : FILE_EXPOSED);
-        tree_release(warmer->mount->tree, file->node);
-    }
-    g_array_set_size(job->withheld, 0);
-}
-
-static void job_free(Warmer *warmer, WarmJob *job) {
-    tree_release(warmer->mount->tree, job->directory);
-    g_free(job->path);
-    g_array_unref(job->withheld);
-    g_string_free(job->exposed, true);
-    g_free(job);
+static void push_withheld(Warmer *warmer, Withheld file) {
+    uint64_t length = push_state(file.node) == FILE_WITHHELD ? earn(warmer, file.size) : 0;
+    if (!length || !push_file(warmer->mount, file.node, length, PACE_WAIT))
+        if (file.size <= SMALL_FILE) push_change_state(file.node, FILE_WITHHELD, FILE_EXPOSED);
+    tree_release(warmer->mount->tree, file.node);
 }
 
 static void send_task(Warmer *warmer, WarmJob *job, const Task *task) {
@@ -148,26 +82,34 @@ static void send_task(Warmer *warmer, WarmJob *job, const Task *task) {
     helper_send(warmer->mount->helper, CHANNEL_WARM, task); // a failure shows when it is awaited
 }
 
-static void send_listing(Warmer *warmer, WarmJob *job) {
-    // A cached listing would be answered without us.
-    if (*tree_node_tag(job->directory) & DIRECTORY_LISTED)
-        fuse_lowlevel_notify_inval_inode(warmer->mount->session, mount_node_id(warmer->mount, job->directory),
-                                         0, 0);
-    send_task(
-        warmer, job,
-        &(Task){TASK_LIST, .number = job->first_pass ? HELPER_FIRST_PASS | 2 : 0, .directory = job->path});
+static void send_listing(Warmer *warmer, WarmJob *job, uint64_t from) {
+    send_task(warmer, job,
+              &(Task){TASK_LIST, .number = from, .count = from ? job->count : 0, .directory = job->path});
 }
 
 static void read_ahead_exposed(Warmer *warmer, const WarmJob *job) {
     for (const char *start = job->exposed->str, *end = start + job->exposed->len, *next; start < end;
          start = next) {
-        size_t count = 0;
-        for (next = start; next < end && next - start < HELPER_NAMES_SIZE - LIMIT_NAME; count++)
-            next += strlen(next) + 1;
-        if (!spend(warmer, &warmer->byte_credit, count * HEAD_SIZE)) return;
+        for (next = start; next < end && next - start < HELPER_NAMES_SIZE - LIMIT_NAME;
+             next += strlen(next) + 1)
+            if (!earn(warmer, SMALL_FILE)) return;
         send_task(warmer, NULL,
-                  &(Task){TASK_READ_AHEAD, 0, HEAD_SIZE, job->path, start, (size_t)(next - start)});
+                  &(Task){TASK_READ_AHEAD, .number = SMALL_FILE, .directory = job->path, .names = start,
+                          .names_size = (size_t)(next - start)});
     }
+}
+
+static void finish_first_pass(Warmer *warmer, WarmJob *job) {
+    read_ahead_exposed(warmer, job);
+    for (guint i = 0; i < job->withheld->len; i++) {
+        Withheld file = g_array_index(job->withheld, Withheld, i);
+        if (file.size > SMALL_FILE)
+            g_array_append_val(warmer->large, file);
+        else
+            push_withheld(warmer, file);
+    }
+    job->first_pass = false;
+    send_listing(warmer, job, AFTER_DOTS); // also refreshes the attributes that reads have outdated
 }
 
 static void finish_task(Warmer *warmer) {
@@ -175,62 +117,84 @@ static void finish_task(Warmer *warmer) {
     g_mutex_lock(&warmer->lock);
     WarmJob *job = g_queue_pop_head(&warmer->sent);
     g_mutex_unlock(&warmer->lock);
-    if (job && job->first_pass) {
-        read_ahead_exposed(warmer, job);
-        push_withheld(warmer, job);
-        job->first_pass = false;
-        send_listing(warmer, job); // also refreshes the attributes that reads have outdated
-    } else if (job) {
-        job_free(warmer, job);
+    if (!job) return;
+    if (job->first_pass && (job->withheld->len || job->exposed->len)) {
+        finish_first_pass(warmer, job);
+        return;
     }
+    tree_release(warmer->mount->tree, job->directory);
+    g_free(job->path);
+    g_array_unref(job->withheld);
+    g_string_free(job->exposed, true);
+    g_free(job);
+}
+
+// What the demand wants of a directory, as bits of its tag; 0 for nothing.
+static uint8_t goal(const Warmer *warmer) {
+    if (warmer->stopping) return 0;
+    return demand_wants_files(&warmer->demand)      ? DIRECTORY_FILLED
+           : demand_wants_listings(&warmer->demand) ? DIRECTORY_LISTED
+                                                    : 0;
 }
 
 static void start_job(Warmer *warmer, Node *directory) {
-    Tree *tree = warmer->mount->tree;
-    size_t count = tree_child_count(tree, directory);
-    g_autofree char *path = tree_path(tree, directory);
+    Mount *mount = warmer->mount;
+    size_t count = tree_child_count(mount->tree, directory);
+    g_autofree char *path = tree_path(mount->tree, directory);
     g_mutex_lock(&warmer->lock);
-    bool bytes = wants_bytes(warmer),
-         affordable = (int64_t)count <= warmer->entry_credit + ENTRIES_PER_MISS && !is_quiet(warmer);
-    uint8_t goal = bytes ? DIRECTORY_FILLED | DIRECTORY_NAMED : DIRECTORY_NAMED;
-    uint8_t before = atomic_fetch_and(tree_node_tag(directory), (uint8_t)~DIRECTORY_QUEUED);
-    bool wanted = affordable && path && strlen(path) <= LIMIT_PATH && (before & goal) != goal &&
-                  (bytes || !(before & DIRECTORY_LISTED));
-    if (wanted) warmer->entry_credit -= (int64_t)count;
+    uint8_t tag = atomic_fetch_and(tree_node_tag(directory), (uint8_t)~DIRECTORY_QUEUED),
+            missing = goal(warmer) & ~tag;
+    // A directory far larger than the credit waits for more misses.
+    bool wanted = missing && count && (int64_t)count / 4 <= warmer->demand.entry_credit + 64 && path &&
+                  strlen(path) <= LIMIT_PATH;
+    if (wanted) warmer->demand.entry_credit -= (int64_t)count;
     g_mutex_unlock(&warmer->lock);
     if (!wanted) {
-        tree_release(tree, directory);
+        tree_release(mount->tree, directory);
         return;
     }
-    *tree_node_tag(directory) |= goal;
+    // A cached listing would be answered without us.
+    if (tag & DIRECTORY_LISTED)
+        fuse_lowlevel_notify_inval_inode(mount->session, mount_node_id(mount, directory), 0, 0);
+    *tree_node_tag(directory) |= missing;
     WarmJob *job = g_new(WarmJob, 1);
-    *job = (WarmJob){directory, g_steal_pointer(&path), bytes, g_array_new(false, false, sizeof(Withheld)),
+    *job = (WarmJob){directory,
+                     g_steal_pointer(&path),
+                     count,
+                     missing == DIRECTORY_FILLED,
+                     g_array_new(false, false, sizeof(Withheld)),
                      g_string_new("")};
-    send_listing(warmer, job);
+    send_listing(warmer, job, job->first_pass ? HELPER_FIRST_PASS | AFTER_DOTS : 0);
 }
 
-static bool can_start(const Warmer *warmer) {
-    return warmer->wanted.length && (warmer->entry_credit > 0 || is_quiet(warmer)) &&
-           warmer->sent.length < MOST_JOBS;
+static void push_one_large(Warmer *warmer) {
+    Withheld file = g_array_index(warmer->large, Withheld, warmer->large->len - 1);
+    g_array_set_size(warmer->large, warmer->large->len - 1);
+    push_withheld(warmer, file);
 }
 
 static void *run(void *context) {
     Warmer *warmer = context;
     g_mutex_lock(&warmer->lock);
-    while (!warmer->stopping || warmer->wanted.length || warmer->sent.length) {
-        Node *directory = can_start(warmer) ? g_queue_pop_head(&warmer->wanted) : NULL;
-        warmer->busy = directory || warmer->sent.length;
-        if (warmer->busy) {
+    while (!warmer->stopping || warmer->wanted.length || warmer->sent.length || warmer->large->len) {
+        bool can_start =
+            warmer->sent.length < MOST_TASKS && (warmer->demand.entry_credit > 0 || has_lapsed(warmer));
+        Node *directory = can_start ? g_queue_pop_head(&warmer->wanted) : NULL;
+        bool awaits = warmer->sent.length;
+        if (directory || awaits || warmer->large->len) {
+            warmer->busy = true;
             g_mutex_unlock(&warmer->lock);
             if (directory)
                 start_job(warmer, directory);
-            else
+            else if (awaits)
                 finish_task(warmer);
+            else
+                push_one_large(warmer);
             g_mutex_lock(&warmer->lock);
         } else if (warmer->wanted.length) {
-            g_cond_wait_until(&warmer->changed, &warmer->lock,
-                              (warmer->last_miss + QUIET_TIME) / MICROSECOND + 1);
+            wait_for_demand(warmer);
         } else {
+            warmer->busy = false;
             g_cond_wait(&warmer->changed, &warmer->lock);
         }
     }
@@ -241,6 +205,7 @@ static void *run(void *context) {
 Warmer *warm_new(Mount *mount) {
     Warmer *warmer = g_new0(Warmer, 1);
     warmer->mount = mount;
+    warmer->large = g_array_new(false, false, sizeof(Withheld));
     warmer->stopping = mount->options->no_warming;
     return warmer;
 }
@@ -254,6 +219,7 @@ void warm_stop(Warmer *warmer) {
 }
 
 void warm_free(Warmer *warmer) {
+    g_array_unref(warmer->large);
     g_free(warmer);
 }
 
@@ -261,136 +227,134 @@ bool warm_is_busy(const Warmer *warmer) {
     return warmer->busy;
 }
 
-static bool claim(const Warmer *warmer, Node *directory) {
-    uint8_t goal = wants_bytes(warmer) ? DIRECTORY_FILLED : DIRECTORY_NAMED, tag = *tree_node_tag(directory);
-    return !warmer->stopping && !(tag & (goal | DIRECTORY_QUEUED)) &&
-           !(atomic_fetch_or(tree_node_tag(directory), DIRECTORY_QUEUED) & DIRECTORY_QUEUED);
+// Takes over a hold on the directory if it returns true.
+static bool enqueue(Warmer *warmer, Node *directory, bool first) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
+    _Atomic uint8_t *tag = tree_node_tag(directory);
+    if (!(goal(warmer) & ~*tag)) return false;
+    if (atomic_fetch_or(tag, DIRECTORY_QUEUED) & DIRECTORY_QUEUED) return false;
+    (first ? g_queue_push_head : g_queue_push_tail)(&warmer->wanted, directory);
+    if (!warmer->thread) warmer->thread = g_thread_new("warm", run, warmer);
+    g_cond_signal(&warmer->changed);
+    return true;
 }
 
-// Takes over a hold on the directory. Its ancestors go last: listing them finds its neighbours.
-static void want(Warmer *warmer, Node *directory) {
+// The directory of a file that was missed. Its ancestors go last: listing them finds its neighbours.
+static void want_around(Warmer *warmer, Node *file) {
     Tree *tree = warmer->mount->tree;
+    Node *directory = tree_hold_parent(tree, file);
     for (bool first = true; directory; first = false) {
         Node *parent = tree_hold_parent(tree, directory);
-        g_mutex_lock(&warmer->lock);
-        bool claimed = claim(warmer, directory);
-        if (claimed) (first ? g_queue_push_head : g_queue_push_tail)(&warmer->wanted, directory);
-        if (claimed && !warmer->thread) warmer->thread = g_thread_new("warm", run, warmer);
-        if (claimed) g_cond_signal(&warmer->changed);
-        g_mutex_unlock(&warmer->lock);
-        if (!claimed) tree_release(tree, directory);
-        if (!claimed && parent) tree_release(tree, g_steal_pointer(&parent));
+        if (!enqueue(warmer, directory, first)) {
+            tree_release(tree, directory);
+            if (parent) tree_release(tree, parent);
+            return;
+        }
         directory = parent;
     }
 }
 
-// Returns whether the reader has missed often enough to be worth getting ahead of.
-static bool count_miss(Warmer *warmer, unsigned *misses, int64_t entries, uint64_t bytes) {
+static Demand count_miss(Warmer *warmer, MissKind kind) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    if (is_quiet(warmer)) {
-        warmer->name_misses = warmer->file_misses = warmer->long_reads = 0;
-        warmer->entry_credit = warmer->byte_credit = 0;
+    if (warmer->stopping) return warmer->demand;
+    demand_count(&warmer->demand, kind);
+    if (!warmer->busy && warmer->demand.entry_credit + warmer->demand.byte_credit)
+        g_cond_signal(&warmer->changed);
+    return warmer->demand;
+}
+
+static bool is_from_helper(const Warmer *warmer, fuse_req_t fuse) {
+    const Helper *helper = warmer->mount->helper;
+    return helper_made(helper, CHANNEL_WARM, fuse) || helper_made(helper, CHANNEL_REPLAY, fuse);
+}
+
+static bool can_push(const TreeEntry *entry) {
+    return entry->node && S_ISREG(entry->status.st_mode) && entry->status.st_size;
+}
+
+// While a program loads files, its open then asks for attributes and gets the bytes with them. That is
+// as many requests as a read would make, for a file of any size, and leaves the attributes cached.
+bool warm_withholds_entry(Warmer *warmer, const TreeEntry *entry) {
+    if (!can_push(entry)) return false;
+    g_mutex_lock(&warmer->lock);
+    bool loading = goal(warmer) == DIRECTORY_FILLED;
+    g_mutex_unlock(&warmer->lock);
+    if (push_state(entry->node) == FILE_FRESH)
+        push_change_state(entry->node, FILE_FRESH,
+                          loading && tree_is_fixed(warmer->mount->tree, entry->node) ? FILE_WITHHELD
+                                                                                     : FILE_EXPOSED);
+    return push_state(entry->node) < FILE_EXPOSED;
+}
+
+bool warm_before_open(Warmer *warmer, const TreeEntry *entry, Pace pace, GError **error) {
+    if (!entry->node || !S_ISREG(entry->status.st_mode)) return true;
+    FileState state = push_state(entry->node);
+    if (state > FILE_FRESH && state < FILE_EXPOSED) {
+        Demand demand = count_miss(warmer, MISS_FILE);
+        uint64_t length = state == FILE_WITHHELD && demand_wants_files(&demand)
+                              ? demand_share(&demand, (uint64_t)entry->status.st_size)
+                              : 0;
+        want_around(warmer, entry->node);
+        if (length && pace == PACE_QUICK && length > QUICK_PUSH) return fail_code(error, EWOULDBLOCK);
+        if (length) push_file(warmer->mount, entry->node, length, pace);
     }
-    warmer->last_miss = clock_now();
-    if (misses) ++*misses;
-    // A reader of files misses on a name or two before each, and should not be mistaken for one of names.
-    if (warmer->file_misses <= FREE_MISSES && (warmer->name_misses <= 4 * FREE_MISSES || wants_bytes(warmer)))
-        return false;
-    if (warmer->entry_credit <= 0 || (bytes && warmer->byte_credit <= 0)) g_cond_signal(&warmer->changed);
-    warmer->entry_credit += entries;
-    warmer->byte_credit += (int64_t)bytes;
     return true;
 }
 
-static bool is_demand(const Warmer *warmer, fuse_req_t fuse) {
-    const Helper *helper = warmer->mount->helper;
-    return !helper_made(helper, CHANNEL_WARM, fuse) && !helper_made(helper, CHANNEL_REPLAY, fuse);
-}
-
-void warm_saw_lookup(Warmer *warmer, fuse_req_t fuse, Node *parent, const TreeEntry *entry) {
-    if (S_ISDIR(entry->status.st_mode) || !entry->cacheable || !is_demand(warmer, fuse) ||
-        !count_miss(warmer, &warmer->name_misses, ENTRIES_PER_MISS, 0))
-        return;
-    tree_hold(warmer->mount->tree, parent);
-    want(warmer, parent);
-}
-
 void warm_saw_read(Warmer *warmer, fuse_req_t fuse, Node *file, uint64_t offset, size_t size) {
-    Tree *tree = warmer->mount->tree;
-    if (offset == 0) change_tag(file, FILE_EXPOSED, FILE_FILLED);
-    // Reading here and there in a file says nothing about the files beside it.
-    if (*tree_node_tag(file) != FILE_FILLED || !is_demand(warmer, fuse) || !tree_is_fixed(tree, file)) return;
-    if (offset && size > HEAD_SIZE)
-        count_miss(warmer, &warmer->long_reads, 0, size * BYTES_PER_BYTE_READ);
-    else if (!offset && count_miss(warmer, &warmer->file_misses, ENTRIES_PER_MISS, BYTES_PER_MISS))
-        want(warmer, tree_hold_parent(tree, file));
-}
-
-void warm_expose(Warmer *warmer, const TreeEntry *entry) {
-    if (!entry->node || !S_ISREG(entry->status.st_mode)) return;
-    _Atomic uint8_t *tag = tree_node_tag(entry->node);
-    if (*tag == FILE_WITHHELD) {
-        // The reader got here first. This saves it the next request.
-        count_miss(warmer, &warmer->file_misses, ENTRIES_PER_MISS, BYTES_PER_MISS);
-        if ((uint64_t)entry->status.st_size <= HEAD_SIZE &&
-            push(warmer, entry->node, 0, (size_t)entry->status.st_size, PACE_QUICK))
-            change_tag(entry->node, FILE_WITHHELD, FILE_FILLED);
-    }
-    for (uint8_t seen; (seen = *tag) < FILE_EXPOSED;) {
-        if (seen != FILE_PUSHING) {
-            change_tag(entry->node, seen, FILE_EXPOSED);
-            continue;
-        }
-        // A push waits for no request, so this ends soon.
-        g_mutex_lock(&warmer->push_lock);
-        change_tag(entry->node, FILE_WITHHELD, FILE_EXPOSED);
-        g_mutex_unlock(&warmer->push_lock);
+    if (offset == 0) push_change_state(file, FILE_EXPOSED, FILE_STARTED);
+    if (is_from_helper(warmer, fuse) || !tree_is_fixed(warmer->mount->tree, file)) return;
+    if (offset == 0) {
+        Demand demand = count_miss(warmer, MISS_FILE);
+        if (demand_wants_files(&demand)) want_around(warmer, file);
+    } else if (push_state(file) != FILE_STARTED) {
+        count_miss(warmer, MISS_SCATTERED);
+    } else if (size > SMALL_FILE) {
+        count_miss(warmer, MISS_ONWARD);
     }
 }
 
 uint64_t warm_begin_listing(Warmer *warmer, fuse_req_t fuse, Node *directory, uint64_t offset,
                             WarmListing *listing) {
-    *listing = (WarmListing){.warmer = warmer};
+    *listing =
+        (WarmListing){.warmer = warmer, .by_helper = helper_made(warmer->mount->helper, CHANNEL_WARM, fuse)};
     if (offset == 0) *tree_node_tag(directory) |= DIRECTORY_LISTED;
-    if (!helper_made(warmer->mount->helper, CHANNEL_WARM, fuse)) return offset;
-    listing->offset_flag = offset & HELPER_FIRST_PASS;
+    if (offset == 0 && !listing->by_helper) count_miss(warmer, MISS_LISTING);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    for (const GList *link = warmer->sent.head; link && !listing->job; link = link->next) {
+    listing->discovers = goal(warmer);
+    if (!listing->by_helper) return offset;
+    listing->offset_flag = offset & HELPER_FIRST_PASS;
+    for (const GList *link = warmer->sent.head; link && listing->offset_flag && !listing->job;
+         link = link->next) {
         WarmJob *job = link->data;
-        if (job && job->directory == directory && job->first_pass && listing->offset_flag) listing->job = job;
+        if (job && job->directory == directory && job->first_pass) listing->job = job;
     }
-    listing->discovers = true;
     return offset & ~HELPER_FIRST_PASS;
 }
 
-static void discover(Warmer *warmer, Node *directory) {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    if (is_quiet(warmer) || !claim(warmer, directory)) return;
-    tree_hold_listed(directory);
-    g_queue_push_tail(&warmer->wanted, directory);
-}
-
-// The job may have been given up, if the helper was killed in the middle of its request.
-static bool add_to_job(const WarmListing *listing, const char *name, const TreeEntry *entry) {
+static void add_to_job(const WarmListing *listing, const char *name, const TreeEntry *entry) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&listing->warmer->lock);
-    if (!g_queue_find(&listing->warmer->sent, listing->job)) return false;
-    uint8_t tag = FILE_FRESH;
-    if (atomic_compare_exchange_strong(tree_node_tag(entry->node), &tag, FILE_WITHHELD)) {
+    // The job is given up if the helper is killed in the middle of its request.
+    if (!g_queue_find(&listing->warmer->sent, listing->job)) return;
+    push_change_state(entry->node, FILE_FRESH, FILE_WITHHELD);
+    if (push_state(entry->node) == FILE_WITHHELD) {
         tree_hold_listed(entry->node);
         g_array_append_vals(listing->job->withheld, &(Withheld){entry->node, (uint64_t)entry->status.st_size},
                             1);
-        return true;
+    } else if (push_state(entry->node) == FILE_EXPOSED) {
+        g_string_append_len(listing->job->exposed, name, (gssize)strlen(name) + 1);
     }
-    if (tag == FILE_EXPOSED) g_string_append_len(listing->job->exposed, name, (gssize)strlen(name) + 1);
-    return false;
 }
 
-bool warm_withholds(WarmListing *listing, const char *name, const TreeEntry *entry) {
-    if (S_ISDIR(entry->status.st_mode) && listing->discovers) discover(listing->warmer, entry->node);
+bool warm_withholds_listed(WarmListing *listing, const char *name, const TreeEntry *entry) {
+    // The tree is locked, so the directory cannot be released before it is held.
+    if (S_ISDIR(entry->status.st_mode) && listing->discovers &&
+        enqueue(listing->warmer, entry->node, !listing->offset_flag))
+        tree_hold_listed(entry->node);
     if (!S_ISREG(entry->status.st_mode)) return false;
-    if (listing->job && entry->status.st_size && tree_listed_is_fixed(entry->node) &&
-        add_to_job(listing, name, entry))
-        return true;
-    change_tag(entry->node, FILE_FRESH, FILE_EXPOSED);
-    return *tree_node_tag(entry->node) < FILE_EXPOSED;
+    if (listing->job && can_push(entry) && tree_listed_is_fixed(entry->node))
+        add_to_job(listing, name, entry);
+    push_change_state(entry->node, FILE_FRESH, FILE_EXPOSED);
+    push_change_state(entry->node, FILE_PUSHED, FILE_STARTED);
+    return push_state(entry->node) < FILE_EXPOSED;
 }
