@@ -12,11 +12,16 @@
 #define SMALL_FILE (64 * KIB)
 #define QUICK_PUSH (512 * KIB)
 // Tasks that the helper has at once, so that it works while we push.
-#define MOST_TASKS 8
+#define MOST_TASKS 32
 #define AFTER_DOTS 2
 
 // A directory's tag.
-enum { DIRECTORY_QUEUED = 1 << 0, DIRECTORY_LISTED = 1 << 1, DIRECTORY_FILLED = 1 << 2 };
+enum {
+    DIRECTORY_QUEUED = 1 << 0,
+    DIRECTORY_LISTED = 1 << 1,
+    DIRECTORY_FILLED = 1 << 2,
+    DIRECTORY_URGENT = 1 << 3
+};
 
 // With a hold on the node.
 typedef struct {
@@ -142,7 +147,8 @@ static void start_job(Warmer *warmer, Node *directory) {
     size_t count = tree_child_count(mount->tree, directory);
     g_autofree char *path = tree_path(mount->tree, directory);
     g_mutex_lock(&warmer->lock);
-    uint8_t tag = atomic_fetch_and(tree_node_tag(directory), (uint8_t)~DIRECTORY_QUEUED),
+    uint8_t tag =
+                atomic_fetch_and(tree_node_tag(directory), (uint8_t) ~(DIRECTORY_QUEUED | DIRECTORY_URGENT)),
             missing = goal(warmer) & ~tag;
     // A directory far larger than the credit waits for more misses.
     bool wanted = missing && count && (int64_t)count / 4 <= warmer->demand.entry_credit + 64 && path &&
@@ -232,7 +238,8 @@ static bool enqueue(Warmer *warmer, Node *directory, bool first) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
     _Atomic uint8_t *tag = tree_node_tag(directory);
     if (!(goal(warmer) & ~*tag)) return false;
-    if (atomic_fetch_or(tag, DIRECTORY_QUEUED) & DIRECTORY_QUEUED) return false;
+    uint8_t place = first ? DIRECTORY_URGENT : DIRECTORY_QUEUED; // it may be at both ends, and is done once
+    if (atomic_fetch_or(tag, place | DIRECTORY_QUEUED) & place) return false;
     (first ? g_queue_push_head : g_queue_push_tail)(&warmer->wanted, directory);
     if (!warmer->thread) warmer->thread = g_thread_new("warm", run, warmer);
     g_cond_signal(&warmer->changed);
