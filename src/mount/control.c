@@ -39,7 +39,7 @@ bool connection_send_row(Connection *connection, const char *const *fields, GErr
 void control_announce(Control *control, const Event *event) {
     static const char *const letters[] = {
         [EVENT_CREATE] = "A", [EVENT_DELETE] = "D", [EVENT_MODIFY] = "M", [EVENT_ATTRIBUTES] = "M"};
-    if (!control || !event->path) return;
+    if (!control) return;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&control->lock);
     for (const GList *link = control->connections; link; link = link->next) {
         Connection *connection = link->data;

@@ -1,5 +1,6 @@
 #include "tree/diff.h"
 
+#include "base/fold.h"
 #include "base/path.h"
 #include "tree/internal.h"
 #include "tree/walk.h"
@@ -60,8 +61,9 @@ static const TreeChild *child_at(const TreeListing *listing, guint i) {
 }
 
 static int compare_keys(const void *a, const void *b) {
-    return strcmp(node_slot(((const TreeChild *)a)->entry.node)->key,
-                  node_slot(((const TreeChild *)b)->entry.node)->key);
+    g_autofree char *x = fold_name(((const TreeChild *)a)->name),
+                    *y = fold_name(((const TreeChild *)b)->name);
+    return strcmp(x, y);
 }
 
 static bool read_sorted(TreeListing *listing, Tree *tree, Node *directory, GError **error) {

@@ -1,5 +1,7 @@
 #include "tree/internal.h"
 
+#include "base/path.h"
+
 #define FIRST_POSITION 3 // after "." and ".."
 
 void dir_pin(Dir *dir) {
@@ -172,9 +174,17 @@ void dir_load_all(Tree *tree, Node *node, bool only_known) {
     }
 }
 
+char *dir_path(const Dir *dir) {
+    const Slot *slot = node_slot(dir->node);
+    if (!slot || !slot->dir) return g_strdup(dir->last_path ? dir->last_path : "");
+    g_autofree char *parent = dir_path(slot->dir);
+    return path_join(parent, slot_name(slot));
+}
+
 void dir_kill(Tree *tree, Dir *dir) {
     dir_pin(dir);
     dir_restack(tree, dir);
+    events_hasten(tree, dir);
     dir->pinned = false;
     node_release(tree, dir->node);
 }
@@ -186,5 +196,6 @@ void dir_free(Tree *tree, Dir *dir) {
     g_hash_table_unref(dir->slots);
     g_ptr_array_unref(dir->ordered);
     g_ptr_array_unref(dir->marked);
+    g_free(dir->last_path);
     g_free(dir);
 }

@@ -30,11 +30,8 @@ static void note(Tree *tree, Slot *slot, Change change, int64_t delay, bool own)
             (Pending){.link.data = pending, .slot = slot, .type_before = slot->shown.type, .own = true};
         slot->dir->node->holds++;
     }
-    g_autofree char *parent = node_path(slot->dir->node);
-    if (parent) {
-        g_free(pending->path);
-        pending->path = g_steal_pointer(&parent);
-    }
+    g_free(pending->path);
+    pending->path = dir_path(slot->dir);
     pending->change = MAX(pending->change, change);
     pending->own &= own;
     pending->due = due;
@@ -50,12 +47,19 @@ void events_note_own(Tree *tree, Slot *slot, Change change) {
     if (tree->followers && slot && slot->dir) note(tree, slot, change, OWN_DELAY, true);
 }
 
+void events_hasten(Tree *tree, const Dir *dir) {
+    for (guint i = 0; i < dir->ordered->len; i++) {
+        Pending *pending = ((Slot *)dir->ordered->pdata[i])->pending;
+        if (pending) tree->pending_due = pending->due = 1;
+    }
+}
+
 static void emit(Tree *tree, const Pending *pending, EventKind kind, mode_t type) {
     Slot *slot = pending->slot;
     Event *event = g_new(Event, 1);
     *event = (Event){kind,
                      type,
-                     pending->path ? path_join(pending->path, slot_name(slot)) : NULL,
+                     path_join(pending->path, slot_name(slot)),
                      pending->own,
                      slot->dir->node,
                      g_strdup(slot_name(slot)),

@@ -90,6 +90,7 @@ struct Dir {
     GHashTable *slots;   // by key
     GPtrArray *ordered;  // by position
     GPtrArray *marked;   // slots with hints
+    char *last_path;     // once it has lost its name
     uint32_t next_position, shown_count, subdirectories, sweep_at;
     uint32_t unwatched; // branches
     int failure;
@@ -225,6 +226,8 @@ void dir_settle(Tree *tree, Dir *dir);
 void dir_pin(Dir *dir);
 // Frees unused slots now and then. The caller holds no pointer to one.
 void dir_tidy(Dir *dir);
+// Where it is, or last was.
+char *dir_path(const Dir *dir);
 // Empties a directory that has lost its name.
 void dir_kill(Tree *tree, Dir *dir);
 void dir_free(Tree *tree, Dir *dir);
@@ -314,6 +317,8 @@ typedef enum { CHANGE_NONE, CHANGE_ATTRIBUTES, CHANGE_CONTENT, CHANGE_IDENTITY }
 // Called before the slot shows the change. Changes within `delay` make one event.
 void events_note(Tree *tree, Slot *slot, Change change, int64_t delay);
 void events_note_own(Tree *tree, Slot *slot, Change change);
+// Puts what is pending in a directory that is gone ahead of whatever takes its place.
+void events_hasten(Tree *tree, const Dir *dir);
 void events_flush(Tree *tree, int64_t now);
 
 // watch.c: inotify

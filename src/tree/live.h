@@ -23,8 +23,8 @@ typedef enum { EVENT_CREATE, EVENT_DELETE, EVENT_MODIFY, EVENT_ATTRIBUTES } Even
 typedef struct {
     EventKind kind;
     mode_t type;
-    char *path; // NULL under a directory that is gone
-    bool own;   // made through the tree; these are reported only while the tree is followed
+    char *path;
+    bool own; // made through the tree; these are reported only while the tree is followed
     Node *parent;
     char *name;
     GPtrArray *former; // nodes that had this name and may still be open or watched, latest first

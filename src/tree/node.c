@@ -99,6 +99,7 @@ static void leave_slot(Tree *tree, Slot *slot) {
 void node_detach(Tree *tree, Slot *slot, bool retire) {
     Node *node = g_steal_pointer(&slot->node);
     node->holds++;
+    if (S_ISDIR(node->mode) && node->dir && !node->slots->next) node->dir->last_path = dir_path(node->dir);
     node->slots = g_slist_remove(node->slots, slot);
     if (!node->slots) {
         if (node->file) node->file->pin = fd_pool_lease(node->file->pool, &node->file->pooled);
@@ -149,7 +150,7 @@ void node_release(Tree *tree, Node *node) {
 
 static void describe_member(const Node *node, struct stat *status) {
     const IndexEntry *entry = layer_entry(node->layer, node->entry);
-    status->st_mode = entry->mode;
+    status->st_mode = S_ISLNK(entry->mode) ? S_IFLNK | 0777 : entry->mode; // as any copy of it would have
     status->st_nlink = S_ISDIR(entry->mode) ? 2 + entry->count : 1;
     status->st_mtim = node->mtime ? clock_to_timespec(node->mtime) : index_mtime(entry);
     status->st_atim = status->st_ctim = status->st_mtim;
