@@ -4,6 +4,8 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 # A sanitizer list, such as address,undefined. Give such a build a BUILD folder of its own.
 SANITIZE ?=
+# Which benchmarks `make bench` runs; all by default.
+BENCH ?=
 
 LIBRARIES := fuse3 libarchive glib-2.0 libzstd libisal libxxhash jansson yaml-0.1 libcrypto
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers
@@ -70,7 +72,7 @@ format:
 
 bench: all
 	@packaging/install-packages bench
-	PATH="$(abspath $(BUILD)):$$PATH" $(PYTHON) tests/bench/bench.py $(BENCH_FLAGS)
+	PATH="$(abspath $(BUILD)):$$PATH" tests/bench/run $(PYTHON) $(BENCH)
 
 install: all
 	install -D -m 755 $(BUILD)/bundlefs $(DESTDIR)$(PREFIX)/bin/bundlefs

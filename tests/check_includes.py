@@ -3,7 +3,7 @@ import re
 import sys
 from pathlib import Path
 
-ORDER = ["base", "store", "source", "bundle", "tree", "build", "mount", "cli"]
+ORDER = ["base", "net", "store", "source", "bundle", "tree", "build", "mount", "cli"]
 
 
 def faults():

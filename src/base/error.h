@@ -31,5 +31,6 @@ int error_code(const GError *error);
 // Whether a call may wait for a disk, a network or a long decode.
 typedef enum {
     PACE_QUICK, // fails with EWOULDBLOCK instead, having done nothing that cannot be repeated
+    PACE_DISK,  // may wait for a disk or a decode, but fails in the same way rather than wait for a download
     PACE_WAIT,
 } Pace;
