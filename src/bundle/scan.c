@@ -4,6 +4,7 @@
 #include "bundle/frame_writer.h"
 #include "bundle/index_builder.h"
 #include "bundle/tar_header.h"
+#include "bundle/zip_name.h"
 
 #include <archive_entry.h>
 #include <inttypes.h>
@@ -11,6 +12,8 @@
 #include <string.h>
 
 #define IMPORT_LEVEL 1
+// Only the reader of streams knows a zip with no members.
+#define EMPTY_ZIP_SIZE 22
 
 typedef struct {
     const Scan *scan;
@@ -75,6 +78,15 @@ static bool read_data(Scanner *scanner, bool (*take)(Scanner *, const void *, Ex
     return true;
 }
 
+// How much data a sparse member's map promises.
+static uint64_t mapped_bytes(struct archive_entry *entry) {
+    uint64_t total = 0;
+    archive_entry_sparse_reset(entry);
+    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;)
+        total += (uint64_t)length;
+    return total;
+}
+
 static bool locate_run(Scanner *scanner, const void *data G_GNUC_UNUSED, Extent run, GError **error) {
     run.at = position(scanner);
     return add_extent(scanner, run, error);
@@ -84,9 +96,7 @@ static bool locate_run(Scanner *scanner, const void *data G_GNUC_UNUSED, Extent 
 // one.
 static bool locate_sparse_data(Scanner *scanner, struct archive_entry *entry, Member *member,
                                GError **error) {
-    uint64_t end = position(scanner);
-    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;)
-        end += (uint64_t)length;
+    uint64_t end = position(scanner) + mapped_bytes(entry);
     feed_ignore_until(scanner->feed, end);
     if (!read_data(scanner, locate_run, error)) return false;
     member->extents = scanner->extents;
@@ -96,7 +106,7 @@ static bool locate_sparse_data(Scanner *scanner, struct archive_entry *entry, Me
 
 // The data starts where the header ended.
 static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
-    if (archive_entry_sparse_reset(entry) && S_ISREG(member->mode))
+    if (archive_entry_sparse_count(entry) && S_ISREG(member->mode))
         return locate_sparse_data(scanner, entry, member, error);
     uint64_t start = position(scanner);
     if (archive_read_data_skip(scanner->archive) != ARCHIVE_OK) return fail_archive(scanner, error);
@@ -125,14 +135,22 @@ static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *m
     member->link_has_data = stored && !is_tar(scanner);
     if (stored != member->size) member->extents = scanner->extents;
     // Only tar has holes. Elsewhere, missing bytes must not pass for zeros.
-    return (extents_end(scanner->extents) <= member->size && (stored == member->size || is_tar(scanner))) ||
+    return (extents_end(scanner->extents) <= member->size &&
+            (stored == member->size || (is_tar(scanner) && stored >= mapped_bytes(entry)))) ||
            fail(error, EIO, "its size does not match its data");
 }
 
-// libarchive has already converted the names of other formats.
 static bool is_utf8(const Scanner *scanner, const char *name) {
-    return !is_tar(scanner) || (archive_format(scanner->archive) == ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE &&
-                                g_utf8_validate(name, -1, NULL));
+    return (!is_tar(scanner) || archive_format(scanner->archive) == ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE) &&
+           g_utf8_validate(name, -1, NULL);
+}
+
+static bool path_of(const Scanner *scanner, const char *name, char **path, GError **error) {
+    bool utf8 = is_utf8(scanner, name);
+    g_autofree char *stored = archive_format(scanner->archive) == ARCHIVE_FORMAT_ZIP
+                                  ? zip_name_as_stored(scanner->scan->file, position(scanner), name, &utf8)
+                                  : NULL;
+    return names_to_path(scanner->scan->names, stored ? stored : name, utf8, path, error);
 }
 
 static bool add_member(Scanner *scanner, struct archive_entry *entry, const char *name, GError **error) {
@@ -149,12 +167,12 @@ static bool add_member(Scanner *scanner, struct archive_entry *entry, const char
         .mtime = {archive_entry_mtime(entry), CLAMP(archive_entry_mtime_nsec(entry), 0, 999999999)},
         .size = (uint64_t)MAX(archive_entry_size(entry), 0),
         .at = S_ISCHR(type) || S_ISBLK(type) ? archive_entry_rdev(entry) : 0};
+    g_autofree char *path = NULL, *link = NULL, *target = NULL;
+    if (!path_of(scanner, name, &path, error)) return false;
     g_array_set_size(scanner->extents, 0);
     if (!(scanner->import ? import_data : locate_data)(scanner, entry, &member, error)) return false;
     if (!S_ISREG(member.mode)) member.size = 0;
 
-    g_autofree char *path = NULL, *link = NULL, *target = NULL;
-    if (!names_to_path(names, name, is_utf8(scanner, name), &path, error)) return false;
     if (!path || S_ISSOCK(type)) return true;
     if (stored_link && !names_to_path(names, stored_link, is_utf8(scanner, stored_link), &link, error))
         return false;
@@ -185,7 +203,7 @@ static bool header_is_sound(const Scanner *scanner, int result) {
 static bool fail_format(const Scanner *scanner, GError **error) {
     char head[4];
     if (source_read(scanner->scan->file, head, sizeof head, 0, PACE_WAIT, NULL) &&
-        !memcmp(head, "PK\3\4", sizeof head))
+        !memcmp(head, ZIP_MAGIC, sizeof head))
         return fail(error, EIO, "damaged or truncated: no zip directory ends at offset %" PRIu64,
                     scanner->scan->file->size);
     return fail(error, EINVAL, "not an archive: no known format starts at offset 0");
@@ -297,8 +315,7 @@ static GBytes *run(const Scan *scan, int windows_fd, FrameWriter *import, GError
     locale_t locale = utf8 ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
     locale_t outer = uselocale(locale);
     Scanner scanner = {scan, feed, new_reader(), builder, import, extents, .member_end = 0};
-    if (utf8 && scan->names->encoding)
-        archive_read_set_format_option(scanner.archive, NULL, "hdrcharset", scan->names->encoding);
+    if (scan->file->size == EMPTY_ZIP_SIZE) archive_read_support_format_zip_streamable(scanner.archive);
     bool ok = read_members(&scanner, error);
     archive_read_free(scanner.archive);
     uselocale(outer);

@@ -125,7 +125,9 @@ bool trailer_read(Source *file, GBytes **index, GError **error) {
     if (!find_footer(file, &footer, &found, error)) return false;
     if (!found) return true;
     if (footer.version != FOOTER_VERSION)
-        return fail(error, ENOTSUP, "it has format %" PRIu64 "; upgrade bundlefs to read it", footer.version);
+        return fail(error, ENOTSUP,
+                    "its footer at offset %" PRIu64 " has format %" PRIu64 "; upgrade bundlefs to read it",
+                    footer.at, footer.version);
     if (footer.stored_size <= MIN(footer.at, LIMIT_INDEX) &&
         footer.size <= MIN(footer.stored_size * BEST_RATIO, LIMIT_INDEX)) {
         g_autofree void *stored = g_malloc(footer.stored_size);

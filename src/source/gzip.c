@@ -75,7 +75,7 @@ static bool resume(Inflater *inflater, const Frame *frame, const uint8_t *window
     struct inflate_state *state = &inflater->state;
     if (!seek(inflater, frame->stored_at, 1, error)) return false;
     if (frame->used_bits && state->avail_in) {
-        state->read_in = *state->next_in++ >> frame->used_bits;
+        state->read_in = (uint64_t)*state->next_in++ >> frame->used_bits;
         state->read_in_length = 8 - (int)frame->used_bits;
         state->avail_in--;
     }
@@ -127,7 +127,7 @@ static bool start_member(GzipDecoder *gzip, GError **error) {
     if (!seek(inflater, gzip->decoder.consumed,
               MIN(LONGEST_HEADER, MAX(inflater->end - gzip->decoder.consumed, 1)), error))
         return false;
-    if (!gzip_detect(inflater->input, inflater->state.avail_in)) return true;
+    if (!gzip_detect(inflater->state.next_in, inflater->state.avail_in)) return true;
     struct isal_gzip_header header;
     isal_gzip_header_init(&header);
     if (isal_read_gzip_header(&inflater->state, &header) != ISAL_DECOMP_OK)
