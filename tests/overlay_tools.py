@@ -1,16 +1,20 @@
 """What the tests of the overlay and of live changes share."""
 import contextlib
 import ctypes
+import errno
+import multiprocessing
 import os
+import shutil
 import stat
 import subprocess
 import threading
 
-from harness import PROGRAMS, bundlefs, eventually, make_tar
+from harness import PROGRAMS, bundlefs, eventually, make_tar, run
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 AT_FDCWD = -100
 OPAQUE = ".wh..wh..opq"
+NOBODY = 65534
 
 
 def checked(result):
@@ -22,10 +26,51 @@ def rename_with_flags(old, new, flags):
     checked(LIBC.renameat2(AT_FDCWD, bytes(old), AT_FDCWD, bytes(new), flags))
 
 
-def save(path, content):
-    """Replaces a file by rename, from outside its directory."""
+def mount_tmpfs(path, options="size=64m"):
+    path.mkdir()
+    run("mount", "-t", "tmpfs", "-o", options, "tmpfs", path)
+    return path
+
+
+def as_user(work, action):
+    """Calls `action` in a process of an ordinary user, who owns `work` and may use /dev/fuse and the program."""
+    system = mount_tmpfs(work / "system")
+    run("mknod", "-m", "666", system / "fuse", "c", 10, 229)
+    shutil.copy(PROGRAMS["plain"], system)
+    os.chown(work, NOBODY, NOBODY)
+
+    def child():
+        PROGRAMS["plain"] = system / "bundlefs"
+        os.chdir(work)
+        os.setgroups([])
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)
+        action()
+
+    run("mount", "--bind", system / "fuse", "/dev/fuse")
+    try:
+        process = multiprocessing.Process(target=child)
+        process.start()
+        process.join()
+    finally:
+        run("umount", "--lazy", "/dev/fuse")
+    assert process.exitcode == 0
+
+
+def forbid_watches():
+    """As a preexec_fn: the program finds the limit on inotify watches reached."""
+    allow, fail_with = 0x7FFF0000, 0x00050000
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    call = seccomp.seccomp_syscall_resolve_name(b"inotify_add_watch")
+    assert not seccomp.seccomp_rule_add(rules, fail_with | errno.ENOSPC, call, 0) and not seccomp.seccomp_load(rules)
+
+
+def save(path, content, staging):
+    """Replaces a file by rename from another folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.parents[len(path.parts) - 4] / "staged"
+    staged = staging / "staged"
     staged.write_bytes(content)
     staged.rename(path)
 
@@ -107,8 +152,11 @@ class Inotify(Feed):
     def take(self):
         """All events up to now: they come in order, so a last edit shows where they end."""
         self.fences += 1
-        settle(self.prefix)
-        (self.loose / f"fence{self.fences}").symlink_to("nowhere")
-        self.wait_for(f"CREATE {self.prefix}fence{self.fences}", timeout=60)
+        bundlefs("which", self.prefix, status=None)  # settles a mount
+        fence = f"fence{self.fences}"
+        (self.loose / fence).symlink_to("nowhere")
+        self.wait_for(f"CREATE {self.prefix}{fence}", timeout=60)
+        (self.loose / fence).unlink()
+        self.wait_for(f"DELETE {self.prefix}{fence}")
         lines, self.lines[:] = self.lines[:], []
         return [line.replace(self.prefix, "") for line in lines if "fence" not in line]

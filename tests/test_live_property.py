@@ -10,7 +10,7 @@ import stat
 import pytest
 
 from harness import bundlefs, eventually, make_folder, make_tar, snapshot
-from overlay_tools import OPAQUE, merge, save, settle, swap_bundle, watch
+from overlay_tools import OPAQUE, forbid_watches, merge, save, settle, swap_bundle, watch
 
 NAMES = ["a", "b", "c", "d"]
 WHOLE = "whole"  # files of this name are only ever replaced, so a reader must never see a mix
@@ -78,7 +78,8 @@ def edit_directly(rng, root, outside):
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     edit = rng.choice([
-        lambda: path.write_bytes(content), lambda: save(path, content), lambda: save(path / WHOLE, content),
+        lambda: path.write_bytes(content), lambda: save(path, content, outside.parent),
+        lambda: save(path / WHOLE, content, outside.parent),
         overwrite_keeping_times, move_tree_in, move_tree_out, path.mkdir, lambda: remove(path),
         lambda: path.rename(other), lambda: path.chmod(0o700), lambda: path.symlink_to("/nowhere/at/all"),
         path.with_name(".wh." + path.name).touch, path.with_name(".wh." + path.name).unlink,
@@ -99,13 +100,15 @@ def edit_through_mount(rng, root):
         assert error.errno in PASSING_ERRORS | {errno.EEXIST, errno.ENOTEMPTY, errno.ESTALE}
 
 
-@pytest.mark.parametrize("seed, build, options", [
-    (1, "plain", []), (2, "plain", ["--ignore-case"]), (3, "asan", []), (4, "tsan", [])])
-def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount, seed, build, options):
+@pytest.mark.parametrize("seed, build, options, limit", [
+    (1, "plain", [], None), (2, "plain", ["--ignore-case"], None), (3, "asan", [], None), (4, "tsan", [], None),
+    (5, "asan", [], forbid_watches)])
+def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount, seed, build, options, limit):
     rng = random.Random(FIRST_SEED + seed)
     bundles = {work / name: random_layer(rng) for name in ["0.tar", "1.tar"]}
     folder, loose, extra = make_folder(work / "layer", random_layer(rng)), work / "loose", None
-    game = mount(*(make_tar(*bundle) for bundle in bundles.items()), folder, "--loose", loose, *options, build=build)
+    game = mount(*(make_tar(*bundle) for bundle in bundles.items()), folder, "--loose", loose, *options, build=build,
+                 preexec_fn=limit)
     stop = multiprocessing.Event()
     readers = [multiprocessing.Process(target=read_until, args=(stop, game)) for _ in range(2)]
 

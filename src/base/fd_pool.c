@@ -7,8 +7,8 @@
 #include <sys/resource.h>
 
 struct FdPool {
-    GMutex lock; // guards `idle` and every PooledFd
-    GQueue idle; // most recently used first
+    GMutex lock;               // guards the queues and every PooledFd
+    GQueue idle, idle_lasting; // most recently used first
     unsigned capacity;
 };
 
@@ -31,9 +31,13 @@ void fd_pool_preallocate(const FdPool *pool) {
     if (highest >= 0) close(highest);
 }
 
+static GQueue *queue_of(FdPool *pool, const PooledFd *pooled) {
+    return pooled->lasting ? &pool->idle_lasting : &pool->idle;
+}
+
 static FdLease lease_locked(FdPool *pool, PooledFd *pooled) {
     if (!pooled->open) return FD_LEASE_NONE;
-    if (pooled->users++ == 0) g_queue_unlink(&pool->idle, &pooled->link);
+    if (pooled->users++ == 0) g_queue_unlink(queue_of(pool, pooled), &pooled->link);
     return (FdLease){pool, pooled, pooled->fd};
 }
 
@@ -42,19 +46,27 @@ FdLease fd_pool_lease(FdPool *pool, PooledFd *pooled) {
     return lease_locked(pool, pooled);
 }
 
-FdLease fd_pool_adopt(FdPool *pool, PooledFd *pooled, int fd) {
+static FdLease adopt(FdPool *pool, PooledFd *pooled, int fd, bool lasting) {
     if (fd < 0) return FD_LEASE_NONE;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
     if (pooled->open) {
         close(fd);
         return lease_locked(pool, pooled);
     }
-    *pooled = (PooledFd){.link.data = pooled, .fd = fd, .users = 1, .open = true};
+    *pooled = (PooledFd){.link.data = pooled, .fd = fd, .users = 1, .open = true, .lasting = lasting};
     return (FdLease){pool, pooled, fd};
 }
 
+FdLease fd_pool_adopt(FdPool *pool, PooledFd *pooled, int fd) {
+    return adopt(pool, pooled, fd, false);
+}
+
+FdLease fd_pool_adopt_lasting(FdPool *pool, PooledFd *pooled, int fd) {
+    return adopt(pool, pooled, fd, true);
+}
+
 static void close_idle(FdPool *pool, PooledFd *pooled) {
-    g_queue_unlink(&pool->idle, &pooled->link);
+    g_queue_unlink(queue_of(pool, pooled), &pooled->link);
     fd_close(pooled->fd);
     pooled->open = false;
 }
@@ -70,8 +82,10 @@ void fd_lease_end(FdLease *lease) {
     int saved = errno;
     FdPool *pool = lease->pool;
     g_mutex_lock(&pool->lock);
-    if (--lease->pooled->users == 0) g_queue_push_head_link(&pool->idle, &lease->pooled->link);
-    if (pool->idle.length > pool->capacity) close_idle(pool, pool->idle.tail->data);
+    if (--lease->pooled->users == 0)
+        g_queue_push_head_link(queue_of(pool, lease->pooled), &lease->pooled->link);
+    GQueue *fuller = pool->idle_lasting.length > pool->idle.length ? &pool->idle_lasting : &pool->idle;
+    if (pool->idle.length + pool->idle_lasting.length > pool->capacity) close_idle(pool, fuller->tail->data);
     g_mutex_unlock(&pool->lock);
     *lease = FD_LEASE_NONE;
     errno = saved;

@@ -12,7 +12,7 @@ typedef struct {
     GList link;
     int fd;
     unsigned users;
-    bool open;
+    bool open, lasting;
 } PooledFd;
 
 // While a lease lasts, its descriptor stays open. `fd` is -1 in a lease of nothing.
@@ -33,6 +33,8 @@ void fd_pool_preallocate(const FdPool *pool);
 FdLease fd_pool_lease(FdPool *pool, PooledFd *pooled);
 // Takes `fd` over and leases it. If another thread was first, its descriptor is leased instead.
 FdLease fd_pool_adopt(FdPool *pool, PooledFd *pooled, int fd);
+// The same, for a file that other descriptors must not crowd out. Half of the pool is safe for such files.
+FdLease fd_pool_adopt_lasting(FdPool *pool, PooledFd *pooled, int fd);
 // No lease may be left.
 void fd_pool_close(FdPool *pool, PooledFd *pooled);
 

@@ -1,6 +1,7 @@
 // Requests that change the tree. The helper's are replays, and never reach it.
 #include "mount/request.h"
 
+#include "mount/notifier.h"
 #include "mount/replay.h"
 
 #include <stdio.h>
@@ -10,7 +11,17 @@ static void run(Request *request) {
     request_run(request);
 }
 
+// Other spellings of a changed name can be invalidated only after the reply. Without the directory's
+// attributes the kernel must ask before it looks inside again, and that request waits for them.
+static void guard_spellings(const Request *request, const Node *directory) {
+    Mount *mount = request->mount;
+    if (mount->options->ignore_case && !notifier_wait(mount->notifier, notifier_last(mount->notifier), 0))
+        fuse_lowlevel_notify_inval_inode(mount->session, mount_node_id(mount, directory), -1, 0);
+}
+
 static bool reply_done(const Request *request, bool done) {
+    if (done && request->name) guard_spellings(request, request->node);
+    if (done && request->other) guard_spellings(request, request->other);
     if (done) fuse_reply_err(request->fuse, 0);
     return done;
 }
@@ -20,6 +31,7 @@ static bool create(Request *request, Pace pace, GError **error) {
     TreeEntry entry;
     if (tree_create(request->mount->tree, request->node, request->name, &request->file, pace, &entry,
                     error)) {
+        guard_spellings(request, request->node);
         request_reply_entry(request->fuse, &entry, opens ? &request->open : NULL);
         return true;
     }

@@ -7,6 +7,7 @@
 #include "mount/request.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define NOTICE_PATIENCE (10 * SECOND)
 // Under HELPER_DIRECTORY.
@@ -31,6 +32,7 @@ typedef struct {
 struct Replay {
     Mount *mount;
     TreeEntry directory; // HELPER_DIRECTORY
+    bool needs_permission;
     GThread *thread;
     GMutex lock; // guards the rest
     GCond changed;
@@ -110,6 +112,7 @@ static void *run(void *context) {
 Replay *replay_new(Mount *mount) {
     Replay *replay = g_new0(Replay, 1);
     replay->mount = mount;
+    replay->needs_permission = geteuid() != 0;
     tree_phantom(mount->tree, S_IFDIR | 0700, &replay->directory);
     return replay;
 }
@@ -202,9 +205,13 @@ bool replay_answer_delete(Replay *replay, fuse_req_t fuse) {
 }
 
 void replay_adjust_attributes(const Replay *replay, fuse_req_t fuse, TreeEntry *entry) {
-    if (!entry->node || entry->status.st_nlink || !replay_is_from_helper(replay, fuse)) return;
+    // An ordinary user's helper must be let into read-only files and directories.
+    mode_t needed = !replay->needs_permission ? 0 : S_ISDIR(entry->status.st_mode) ? S_IRWXU : S_IWUSR;
+    bool fits = entry->status.st_nlink && (entry->status.st_mode & needed) == needed;
+    if (!entry->node || fits || !replay_is_from_helper(replay, fuse)) return;
+    entry->status.st_mode |= needed;
     // The kernel tells watchers that a file is gone when it loses its last link, so it must still have one.
-    entry->status.st_nlink = 1;
+    entry->status.st_nlink = MAX(entry->status.st_nlink, 1);
     entry->cacheable = false;
 }
 

@@ -53,7 +53,7 @@ static FdLease lease(FileSource *file, GError **error) {
     else if (now.st_dev != then.st_dev || now.st_ino != then.st_ino)
         error_set(error, EIO, "%s was replaced while it was in use", file->path);
     else
-        return fd_pool_adopt(file->store->fds, &file->pooled, g_steal_fd(&fd));
+        return fd_pool_adopt_lasting(file->store->fds, &file->pooled, g_steal_fd(&fd));
     return FD_LEASE_NONE;
 }
 
@@ -112,7 +112,7 @@ Source *file_source_open(Store *store, const char *path, GError **error) {
     file->path = g_strdup(path);
     file->slow = io_is_remote(fd);
     file->status = status;
-    g_auto(FdLease) first = fd_pool_adopt(store->fds, &file->pooled, g_steal_fd(&fd));
+    g_auto(FdLease) first = fd_pool_adopt_lasting(store->fds, &file->pooled, g_steal_fd(&fd));
     return &file->source;
 }
 

@@ -9,6 +9,10 @@
 static bool enter_parent(Tree *tree, const Node *node, Branch **branch, LooseDir *entered, GError **error) {
     const Slot *slot = node_slot(node);
     *branch = loose_branch(tree, slot ? slot->dir->node : tree->root, error);
+    if (!*branch && slot && !node_slot(node)) { // a direct edit has just taken the directory away
+        g_clear_error(error);
+        *branch = loose_branch(tree, tree->root, error);
+    }
     return *branch && (loose_enter(tree, *branch, true, entered) || fail_errno(error, "cannot copy up"));
 }
 
@@ -21,7 +25,16 @@ static bool show_copy(Tree *tree, Node *node, Branch *branch, int fd, GError **e
     if (!node_bind(tree, node, slot, fd, fd < 0 ? ACCESS_PATH : ACCESS_WRITE))
         return fail_errno(error, "cannot copy up");
     disk_file_renamed(tree, node);
+    node_note_links(tree, node);
     return true;
+}
+
+// Writes through a descriptor that was opened without a name never reach the directory's watchers.
+static int reopen_by_name(Draft *draft, int dir_fd, const char *name) {
+    g_auto(Fd) named = openat(dir_fd, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct stat ours, found;
+    bool same = !fstat(named, &found) && !fstat(draft->fd, &ours) && io_same_version(&ours, &found);
+    return g_steal_fd(same ? &named : &draft->fd);
 }
 
 // Someone has just put a file of that name into the loose directory, and it is the one to show.
@@ -37,7 +50,8 @@ static bool publish(Tree *tree, Node *node, Draft *draft, GError **error) {
         Branch *branch;
         if (!enter_parent(tree, node, &branch, &entered, error)) return false;
         if (node_slot(node) && draft_link(draft, entered.lease.fd, slot_name(node_slot(node))))
-            return show_copy(tree, node, branch, g_steal_fd(&draft->fd), error);
+            return show_copy(tree, node, branch,
+                             reopen_by_name(draft, entered.lease.fd, slot_name(node_slot(node))), error);
         if (node_slot(node) && errno != EEXIST) return fail_errno(error, "cannot copy up");
         loose_leave(&entered);
         if (node_slot(node)) yield_to_direct_edit(tree, node, branch);

@@ -46,10 +46,11 @@ static Node *directory_of(const TreeEntry *entry) {
 }
 
 static bool diff_entries(const Differ *differ, const TreeEntry *a, const TreeEntry *b, const char *path,
-                         GError **error) {
+                         bool respelled, GError **error) {
     bool same = false;
     if (a && b && have_same_versions(a->node, b->node)) return true;
-    if (a && b && !compare_entries(differ, a, b, &same, error)) return fail_within(error, "%s: ", path);
+    if (a && b && !respelled && !compare_entries(differ, a, b, &same, error))
+        return fail_within(error, "%s: ", path);
     if (!same && !differ->visit(differ->context, &(Difference){!a ? 'A' : !b ? 'D' : 'M', path, a, b}, error))
         return false;
     return diff_directories(differ, directory_of(a), directory_of(b), path, error);
@@ -84,7 +85,8 @@ static bool diff_directories(const Differ *differ, Node *a, Node *b, const char 
                     : differ->after->options.ignore_case ? compare_keys(x, y)
                                                          : strcmp(x->name, y->name);
         g_autofree char *child = path_join(path, order < 0 ? x->name : y->name);
-        if (!diff_entries(differ, order <= 0 ? &x->entry : NULL, order >= 0 ? &y->entry : NULL, child, error))
+        if (!diff_entries(differ, order <= 0 ? &x->entry : NULL, order >= 0 ? &y->entry : NULL, child,
+                          !order && strcmp(x->name, y->name) != 0, error))
             return false;
         i += order <= 0;
         j += order >= 0;

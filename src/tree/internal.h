@@ -91,6 +91,8 @@ struct Dir {
     GPtrArray *ordered;  // by position
     GPtrArray *marked;   // slots with hints
     char *last_path;     // once it has lost its name
+    // When a name last came or went in a layer that does not give the directory its mtime, and that mtime.
+    struct timespec relisted_at, relisted_over;
     uint32_t next_position, shown_count, subdirectories, sweep_at;
     uint32_t unwatched; // branches
     int failure;
@@ -128,6 +130,7 @@ struct Node {
     uint32_t entry;
     uint16_t mode; // the type, and a phantom's permissions
     bool copying;
+    bool has_links; // then it holds itself, to keep one inode number for all its names
     _Atomic uint8_t tag;
 };
 
@@ -144,8 +147,8 @@ struct Tree {
     Node *root, *case_probe;
     GQueue nodes;
     uint64_t next_ino;
-    GHashTable *moved_inos; // taken along by renamed directories, so not to be derived again
-    GHashTable *linked;     // loose nodes with several names, by their inode on disk
+    GHashTable *moved_inos;  // taken along by renamed directories, so not to be derived again
+    GHashTable *loose_files; // nodes with names, by their inode on disk
     bool has_unloaded, closing;
     unsigned followers;
     GHashTable *unchanged; // during a swap: old IndexEntry to the new one with the same bytes
@@ -336,6 +339,8 @@ typedef struct {
     bool widened, keep_times;
 } LooseDir;
 
+// Needs no lock. The descriptor stays the caller's.
+LooseDir loose_enter_fd(int fd);
 // These leave the cause in errno.
 bool loose_enter(Tree *tree, Branch *branch, bool keep_times, LooseDir *entered);
 void loose_leave(LooseDir *entered);

@@ -1,13 +1,23 @@
 #include "tree/internal.h"
 
+static void widen(LooseDir *entered) {
+    entered->widened = (entered->before.st_mode & S_IRWXU) != S_IRWXU &&
+                       !chmod(fd_path(entered->lease.fd).text, entered->before.st_mode | S_IRWXU);
+}
+
+LooseDir loose_enter_fd(int fd) {
+    LooseDir entered = {.lease = {.fd = fd}};
+    if (!fstat(fd, &entered.before)) widen(&entered);
+    return entered;
+}
+
 bool loose_enter(Tree *tree, Branch *branch, bool keep_times, LooseDir *entered) {
     *entered = (LooseDir){.lease = branch_lease(tree, branch)};
     if (entered->lease.fd < 0) return false;
     if (!branch->layer->loose || (!keep_times && tree->uid == 0)) return true;
     if (fstat(entered->lease.fd, &entered->before)) return false;
     entered->keep_times = keep_times;
-    entered->widened = tree->uid != 0 && (entered->before.st_mode & S_IRWXU) != S_IRWXU &&
-                       !chmod(fd_path(entered->lease.fd).text, entered->before.st_mode | S_IRWXU);
+    if (tree->uid != 0) widen(entered);
     return true;
 }
 

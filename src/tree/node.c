@@ -51,14 +51,21 @@ void node_attach(Slot *slot, Node *node) {
 
 // Hard links must be one node, or each name would have its own cached pages.
 void node_note_links(Tree *tree, Node *node) {
-    if (!node_is_loose(node) || S_ISDIR(node->mode) || node->file->status.st_nlink < 2) return;
-    if (g_hash_table_contains(tree->linked, link_key(node->file))) return;
-    g_hash_table_insert(tree->linked, link_key(node->file), node);
+    if (!node_is_loose(node) || S_ISDIR(node->mode)) return;
+    g_hash_table_insert(tree->loose_files, link_key(node->file), node);
+    if (node->has_links || (node->file->status.st_nlink < 2 && !node->slots->next)) return;
+    node->has_links = true;
     node->holds++;
 }
 
+static void forget_links(Tree *tree, const Node *node) {
+    if (node->file && g_hash_table_lookup(tree->loose_files, link_key(node->file)) == node)
+        g_hash_table_remove(tree->loose_files, link_key(node->file));
+}
+
 static Node *twin_of(Tree *tree, const Node *node) {
-    Node *twin = node_is_loose(node) ? g_hash_table_lookup(tree->linked, link_key(node->file)) : NULL;
+    if (!node_is_loose(node) || node->file->status.st_nlink < 2) return NULL;
+    Node *twin = g_hash_table_lookup(tree->loose_files, link_key(node->file));
     g_auto(FdLease) still_there = twin ? disk_file_lease(tree, twin, ACCESS_PATH) : FD_LEASE_NONE;
     return still_there.fd >= 0 && twin->mode == node->mode &&
                    twin->file->status.st_dev == node->file->status.st_dev
@@ -103,10 +110,9 @@ void node_detach(Tree *tree, Slot *slot, bool retire) {
     node->slots = g_slist_remove(node->slots, slot);
     if (!node->slots) {
         if (node->file) node->file->pin = fd_pool_lease(node->file->pool, &node->file->pooled);
-        if (node->file && g_hash_table_lookup(tree->linked, link_key(node->file)) == node) {
-            g_hash_table_remove(tree->linked, link_key(node->file));
-            node->holds--;
-        }
+        forget_links(tree, node);
+        node->holds -= node->has_links;
+        node->has_links = false;
         if (retire) {
             node->retired_from = slot;
             slot->retired = g_slist_prepend(slot->retired, node);
@@ -126,6 +132,7 @@ void node_end_retirement(Tree *tree, Node *node) {
 
 void node_destroy(Tree *tree, Node *node) {
     if (node->dir) dir_free(tree, node->dir);
+    forget_links(tree, node);
     unbind(node);
     g_slist_free(node->slots);
     g_queue_unlink(&tree->nodes, &node->link);
@@ -188,6 +195,9 @@ void node_describe(Tree *tree, Node *node, TreeEntry *entry) {
     }
     if (S_ISDIR(node->mode)) {
         if (node->dir) status->st_nlink = slot ? 2 + node->dir->subdirectories : 0;
+        if (node->dir && node->dir->relisted_at.tv_sec &&
+            clock_same(status->st_mtim, node->dir->relisted_over))
+            status->st_mtim = status->st_ctim = node->dir->relisted_at;
         status->st_size = DIRECTORY_SIZE;
         status->st_blocks = DIRECTORY_SIZE / 512;
     }

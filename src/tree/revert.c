@@ -72,6 +72,7 @@ static bool remove_entry(int dir_fd, const FolderEntry *entry, GError **error) {
     const char *slash = strrchr(entry->path, '/');
     g_autofree char *parents = g_strndup(entry->path, slash ? (size_t)(slash - entry->path) : 0);
     g_auto(Fd) parent = io_open_beneath(dir_fd, parents);
+    g_auto(LooseDir) entered = parent >= 0 ? loose_enter_fd(parent) : (LooseDir){0};
     return (parent >= 0 &&
             !unlinkat(parent, slash ? slash + 1 : entry->path, S_ISDIR(entry->type) ? AT_REMOVEDIR : 0)) ||
            errno == ENOENT || fail_errno(error, "cannot remove %s", entry->path);
@@ -117,6 +118,7 @@ static bool mark_each(const Reverter *reverter, int fd, const char *path, GError
     if (!tree_resolve(reverter->lower, path, false, &directory, error)) return false;
     bool ok = tree_listing_read(&listing, reverter->lower, directory.node, error);
     tree_forget(reverter->lower, directory.node, 1);
+    g_auto(LooseDir) entered = loose_enter_fd(fd);
     for (guint i = 0; ok && i < listing.children->len; i++) {
         g_autofree char *marker = marker_for(g_array_index(listing.children, TreeChild, i).name);
         ok = loose_create_empty(fd, marker) || fail_errno(error, "cannot create %s", marker);
@@ -138,6 +140,7 @@ static bool revert_under(const Reverter *reverter, int dir_fd, const char *paren
     if (real && !S_ISDIR(real->type))
         return fail(error, ENOTDIR, "%s is now a file; revert that instead", path);
     if (!real && !(really && restoring && match.markers->len)) return true;
+    g_auto(LooseDir) entered = real ? (LooseDir){0} : loose_enter_fd(dir_fd);
     if (!real && mkdirat(dir_fd, *names, lower_mode(reverter, path) & 07777))
         return fail_errno(error, "cannot create %s", path);
     g_auto(Fd) fd = open_child(dir_fd, real ? real->path : *names);

@@ -44,10 +44,16 @@ void slot_accept(Tree *tree, Slot *slot) {
     slot->hints = 0;
 }
 
-static Change compare_on_disk(Tree *tree, const Slot *slot, const Version *winner) {
-    DiskFile *file = slot->node ? slot->node->file : NULL;
+static Change compare_on_disk(Tree *tree, Slot *slot, const Version *winner) {
     struct stat now;
-    if ((file && file->busy) || !branch_stat_version(tree, slot, winner, &now)) return CHANGE_NONE;
+    if (!branch_stat_version(tree, slot, winner, &now)) return CHANGE_NONE;
+    // The file may be cached under another of its names.
+    Node *linked = now.st_nlink > 1 && g_hash_table_contains(tree->loose_files, GSIZE_TO_POINTER(now.st_ino))
+                       ? node_of_slot(tree, slot)
+                       : NULL;
+    if (linked) node_release(tree, linked);
+    DiskFile *file = slot->node ? slot->node->file : NULL;
+    if (file && file->busy) return CHANGE_NONE;
     if (file && (now.st_ino != file->status.st_ino || now.st_dev != file->status.st_dev))
         return CHANGE_IDENTITY;
     // Equal times prove nothing where they move in ticks, except that the change was our own.
@@ -124,7 +130,21 @@ static void announce_contents(Tree *tree, Slot *slot) {
     node_release(tree, node);
 }
 
+// Programs keep a listing for as long as the directory's mtime stays the same.
+static void move_directory_time(Tree *tree, Dir *dir, const Layer *cause) {
+    if (!node_slot(dir->node) || (cause == dir->node->layer && !cause->bundle)) return;
+    TreeEntry unmoved;
+    dir->relisted_at.tv_sec = 0;
+    node_describe(tree, dir->node, &unmoved);
+    dir->relisted_over = unmoved.status.st_mtim;
+    dir->relisted_at = clock_to_timespec(clock_read(CLOCK_REALTIME));
+    dir_pin(dir);
+}
+
 static void replace(Tree *tree, Slot *slot, int64_t delay) {
+    const Version *winner = slot_winner(slot);
+    if (!winner || !slot->shown.layer)
+        move_directory_time(tree, slot->dir, slot->top ? slot->top->branch->layer : slot->shown.layer);
     Node *node = slot->node;
     if (node) {
         node->holds++;

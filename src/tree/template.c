@@ -61,20 +61,32 @@ static char *read_source(Tree *tree, Node *source, size_t *size, Pace pace, GErr
     return got < 0 ? NULL : g_steal_pointer(&text);
 }
 
-// The part of a directory's path under the deepest template folder, or NULL.
-static char *path_in_templates(const Tree *tree, const char *path) {
-    g_auto(GStrv) names = g_strsplit(path, "/", 0);
-    guint depth = 0;
-    bool found = false;
-    g_autofree char *folded = tree->options.ignore_case ? fold_name(path) : g_strdup(path);
-    for (char **folder = tree->options.template_dirs; folder && *folder; folder++) {
-        g_autofree char *wanted = tree->options.ignore_case ? fold_name(*folder) : g_strdup(*folder);
-        g_auto(GStrv) folder_names = g_strsplit(*folder, "/", 0);
-        if (!path_is_within(folded, wanted)) continue;
-        depth = MAX(depth, g_strv_length(folder_names));
-        found = true;
+// The number of names in the deepest of `folders` that holds `path`, or -1.
+static int depth_within(const Tree *tree, const char *path, const char *prefix, char **folders) {
+    char *(*key_of)(const char *) = tree->options.ignore_case ? fold_name : g_strdup;
+    int depth = -1;
+    for (; folders && *folders; folders++) {
+        g_autofree char *folder = **folders ? path_join(prefix, *folders) : g_strdup(prefix);
+        g_autofree char *inner = key_of(path), *outer = key_of(folder);
+        g_auto(GStrv) names = g_strsplit(folder, "/", 0);
+        if (path_is_within(inner, outer)) depth = MAX(depth, (int)g_strv_length(names));
     }
-    return found ? g_strjoinv("/", names + depth) : NULL;
+    return depth;
+}
+
+// The part of a directory's path under the deepest template folder, or NULL.
+static char *path_in_templates(Tree *tree, const Node *directory) {
+    TREE_LOCKED(tree);
+    g_autofree char *path = node_path(directory);
+    if (!path) return NULL;
+    int depth = depth_within(tree, path, "", tree->options.template_dirs);
+    for (guint i = 0; i < tree->stack->len; i++) {
+        const Layer *layer = tree->stack->pdata[i];
+        int own = layer->bundle ? depth_within(tree, path, layer->prefix, layer->bundle->template_dirs) : -1;
+        depth = MAX(depth, own);
+    }
+    g_auto(GStrv) names = g_strsplit(path, "/", 0);
+    return depth < 0 ? NULL : g_strjoinv("/", names + depth);
 }
 
 static void expansion_free(Expansion *expansion) {
@@ -144,10 +156,9 @@ static bool create(Tree *tree, Expansion **wanted, Pace pace, TreeEntry *entry, 
 
 bool template_lookup(Tree *tree, Node *parent, const char *name, Pace pace, TreeEntry *entry,
                      GError **error) {
-    g_autofree char *path = tree->options.template_dirs ? tree_path(tree, parent) : NULL;
-    g_autofree char *folder = path ? path_in_templates(tree, path) : NULL;
+    entry->cacheable = false; // a swap can make this a template folder
+    g_autofree char *folder = path_in_templates(tree, parent);
     if (!folder) return true;
-    entry->cacheable = false;
     g_autoptr(Expansion) wanted = g_new0(Expansion, 1);
     *wanted = (Expansion){.parent = parent,
                           .name = g_strdup(name),

@@ -43,7 +43,7 @@ Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options,
     tree->loose = top->loose && options->listener ? top : NULL;
     tree->next_ino = ROOT_INO + 1;
     tree->moved_inos = g_hash_table_new(NULL, NULL);
-    tree->linked = g_hash_table_new(NULL, NULL);
+    tree->loose_files = g_hash_table_new(NULL, NULL);
     tree->watches = g_hash_table_new(NULL, NULL);
     tree->spellings = notice_spellings_new();
     tree->expansions_by_name = g_hash_table_new(g_str_hash, g_str_equal);
@@ -75,7 +75,7 @@ void tree_free(Tree *tree) {
     g_queue_clear(&tree->recent);
     g_clear_pointer(&tree->stack, g_ptr_array_unref);
     g_hash_table_unref(tree->moved_inos);
-    g_hash_table_unref(tree->linked);
+    g_hash_table_unref(tree->loose_files);
     g_hash_table_unref(tree->watches);
     g_hash_table_unref(tree->spellings);
     g_hash_table_unref(tree->expansions_by_name);

@@ -28,6 +28,7 @@ static void edit_end(Edit *edit) {
     TREE_LOCKED(edit->tree);
     // A directory may have been given a new DiskFile meanwhile.
     if (edit->file == edit->node->file) disk_file_end_change(edit->tree, edit->node, edit->lease.fd);
+    if (edit->node->dir) edit->node->dir->relisted_at.tv_sec = 0;
     for (const GSList *link = edit->node->slots; link; link = link->next)
         events_note_own(edit->tree, link->data, edit->change);
     fd_lease_end(&edit->lease);
