@@ -20,7 +20,8 @@ enum {
     DIRECTORY_QUEUED = 1 << 0,
     DIRECTORY_LISTED = 1 << 1,
     DIRECTORY_FILLED = 1 << 2,
-    DIRECTORY_URGENT = 1 << 3
+    DIRECTORY_URGENT = 1 << 3,
+    DIRECTORY_EXPLORED = 1 << 4
 };
 
 // With a hold on the node.
@@ -138,8 +139,36 @@ static void finish_task(Warmer *warmer) {
 static uint8_t goal(const Warmer *warmer) {
     if (warmer->stopping) return 0;
     return demand_wants_files(&warmer->demand)      ? DIRECTORY_FILLED
-           : demand_wants_listings(&warmer->demand) ? DIRECTORY_LISTED
+           : demand_wants_listings(&warmer->demand) ? DIRECTORY_EXPLORED
                                                     : 0;
+}
+
+static bool enqueue(Warmer *warmer, Node *directory, bool first);
+
+// The tree is locked, so the directory cannot be released before it is held.
+static void discover(Warmer *warmer, const TreeEntry *entry, bool first) {
+    if (entry->node && S_ISDIR(entry->status.st_mode) && enqueue(warmer, entry->node, first))
+        tree_hold_listed(entry->node);
+}
+
+typedef struct {
+    Warmer *warmer;
+    GPtrArray *seen;
+} Explorer;
+
+static bool explore_entry(void *context, const char *name G_GNUC_UNUSED, const TreeEntry *entry,
+                          uint64_t next G_GNUC_UNUSED) {
+    const Explorer *explorer = context;
+    discover(explorer->warmer, entry, true);
+    if (entry->node) g_ptr_array_add(explorer->seen, entry->node);
+    return true;
+}
+
+// Finds the subdirectories of one that the kernel has listed already.
+static void explore(Warmer *warmer, Node *directory) {
+    g_autoptr(GPtrArray) seen = g_ptr_array_new();
+    tree_list(warmer->mount->tree, directory, AFTER_DOTS, explore_entry, &(Explorer){warmer, seen}, NULL);
+    for (guint i = 0; i < seen->len; i++) tree_forget(warmer->mount->tree, seen->pdata[i], 1);
 }
 
 static void start_job(Warmer *warmer, Node *directory) {
@@ -155,14 +184,16 @@ static void start_job(Warmer *warmer, Node *directory) {
                   strlen(path) <= LIMIT_PATH;
     if (wanted) warmer->demand.entry_credit -= (int64_t)count;
     g_mutex_unlock(&warmer->lock);
-    if (!wanted) {
+    if (wanted) *tree_node_tag(directory) |= missing;
+    bool is_cached = missing == DIRECTORY_EXPLORED && tag & DIRECTORY_LISTED;
+    if (wanted && is_cached) explore(warmer, directory);
+    if (!wanted || is_cached) {
         tree_release(mount->tree, directory);
         return;
     }
     // A cached listing would be answered without us.
     if (tag & DIRECTORY_LISTED)
         fuse_lowlevel_notify_inval_inode(mount->session, mount_node_id(mount, directory), 0, 0);
-    *tree_node_tag(directory) |= missing;
     WarmJob *job = g_new(WarmJob, 1);
     *job = (WarmJob){directory,
                      g_steal_pointer(&path),
@@ -261,6 +292,21 @@ static void want_around(Warmer *warmer, Node *file) {
     }
 }
 
+// Starts where the program's walk did. Taking the last subdirectory first, we work towards the program
+// from the other end, and so do nothing twice.
+static void want_rest_of_walk(Warmer *warmer, Node *directory) {
+    Tree *tree = warmer->mount->tree;
+    Node *top = tree_hold_parent(tree, directory);
+    for (Node *parent; top && (parent = tree_hold_parent(tree, top));) {
+        bool walked = *tree_node_tag(parent) & DIRECTORY_LISTED;
+        tree_release(tree, walked ? top : parent);
+        if (!walked) break;
+        top = parent;
+    }
+    if (top && !(*tree_node_tag(top) & DIRECTORY_LISTED && enqueue(warmer, top, true)))
+        tree_release(tree, top);
+}
+
 static Demand count_miss(Warmer *warmer, MissKind kind) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
     if (warmer->stopping) return warmer->demand;
@@ -326,9 +372,12 @@ uint64_t warm_begin_listing(Warmer *warmer, fuse_req_t fuse, Node *directory, ui
     *listing =
         (WarmListing){.warmer = warmer, .by_helper = helper_made(warmer->mount->helper, CHANNEL_WARM, fuse)};
     if (offset == 0) *tree_node_tag(directory) |= DIRECTORY_LISTED;
-    if (offset == 0 && !listing->by_helper) count_miss(warmer, MISS_LISTING);
+    if (offset == 0 && !listing->by_helper) {
+        Demand demand = count_miss(warmer, MISS_LISTING);
+        if (demand_wants_listings(&demand)) want_rest_of_walk(warmer, directory);
+    }
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&warmer->lock);
-    listing->discovers = goal(warmer);
+    listing->discovers = listing->by_helper || goal(warmer) == DIRECTORY_FILLED;
     if (!listing->by_helper) return offset;
     listing->offset_flag = offset & HELPER_FIRST_PASS;
     for (const GList *link = warmer->sent.head; link && listing->offset_flag && !listing->job;
@@ -354,10 +403,7 @@ static void add_to_job(const WarmListing *listing, const char *name, const TreeE
 }
 
 bool warm_withholds_listed(WarmListing *listing, const char *name, const TreeEntry *entry) {
-    // The tree is locked, so the directory cannot be released before it is held.
-    if (S_ISDIR(entry->status.st_mode) && listing->discovers &&
-        enqueue(listing->warmer, entry->node, !listing->offset_flag))
-        tree_hold_listed(entry->node);
+    if (listing->discovers) discover(listing->warmer, entry, !listing->offset_flag);
     if (!S_ISREG(entry->status.st_mode)) return false;
     if (listing->job && can_push(entry) && tree_listed_is_fixed(entry->node))
         add_to_job(listing, name, entry);
