@@ -1,4 +1,5 @@
 #include "bundle/member.h"
+#include "bundle/release.h"
 #include "cli/output.h"
 #include "cli/sources.h"
 #include "tree/walk.h"
@@ -33,6 +34,7 @@ static bool run(const Invocation *invocation, GError **error) {
             g_autoptr(Progress) progress =
                 progress_new(invocation->progress, "verifying", layer->location, bundle->data->size);
             if (!member_verify_all(bundle, progress, error)) return false;
+            if (bundle->release && !release_verify(bundle->release, progress, error)) return false;
         } else if (!verify_directory(&sources, layer, error)) {
             return false;
         }

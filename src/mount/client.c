@@ -7,7 +7,9 @@
 #include <string.h>
 
 MountRecord *client_find(const char *path, char **inner, GError **error) {
-    g_autofree char *parent = g_path_get_dirname(path), *name = g_path_get_basename(path);
+    g_autofree char *bare = g_strdup(path);
+    for (size_t length = strlen(bare); length > 1 && bare[length - 1] == '/';) bare[--length] = 0;
+    g_autofree char *parent = g_path_get_dirname(bare), *name = g_path_get_basename(bare);
     g_autofree char *resolved_parent = path_resolve(parent);
     g_autofree char *unfollowed = g_canonicalize_filename(name, resolved_parent);
     MountRecord *record = table_find(unfollowed, inner);

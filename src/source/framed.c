@@ -35,7 +35,7 @@ static bool inflate_frame(const FrameJob *job, uint8_t *data, uint8_t *scratch, 
     if (job->frame->window > size / GZIP_WINDOW) return fail(error, EIO, "its checkpoint is missing");
     const uint8_t *window =
         job->frame->window ? windows + (size_t)(job->frame->window - 1) * GZIP_WINDOW : NULL;
-    bool ok = gzip_decode_frame(job->framed->file, job->frame, window, data, scratch, error);
+    bool ok = gzip_decode_frame(job->framed->file, job->frame, window, data, scratch, job->pace, error);
     // Windows add up to a sixteenth of the data, and the kernel maps their neighbours too. None may stay.
     if (window) madvise((void *)windows, size, MADV_DONTNEED);
     return ok;
@@ -96,6 +96,13 @@ static bool framed_read(Source *source, void *buffer, size_t length, uint64_t of
     return true;
 }
 
+static void framed_locate(Source *source, uint64_t offset, uint64_t length, GArray *spans) {
+    const FramedSource *framed = (FramedSource *)source;
+    const Frame *first = frame_at(framed, offset), *last = frame_at(framed, offset + length - 1);
+    source_locate(framed->file, first->stored_at, last->stored_at + last->stored_size - first->stored_at,
+                  spans);
+}
+
 static void framed_clear(void *source) {
     FramedSource *framed = source;
     source_unref(framed->file);
@@ -104,7 +111,7 @@ static void framed_clear(void *source) {
 }
 
 Source *framed_source_new(Store *store, Source *file, Codec codec, GBytes *frames, GBytes *windows) {
-    static const SourceOps ops = {.read = framed_read, .clear = framed_clear};
+    static const SourceOps ops = {.read = framed_read, .locate = framed_locate, .clear = framed_clear};
     FramedSource *framed = g_atomic_rc_box_new0(FramedSource);
     framed->store = store;
     framed->file = source_ref(file);

@@ -21,6 +21,7 @@
 typedef struct {
     struct inflate_state state;
     Source *file;
+    Pace pace;
     uint64_t next, end; // what is still to be read into `input`
     size_t loaded;      // bytes of `input`, which end at `next`
     uint8_t input[INPUT_STEP];
@@ -47,7 +48,8 @@ bool gzip_detect(const uint8_t *head, size_t length) {
 static bool refill(Inflater *inflater, GError **error) {
     if (inflater->state.avail_in) return true;
     size_t length = MIN(inflater->end - inflater->next, INPUT_STEP);
-    if (!source_read(inflater->file, inflater->input, length, inflater->next, PACE_WAIT, error)) return false;
+    if (!source_read(inflater->file, inflater->input, length, inflater->next, inflater->pace, error))
+        return false;
     inflater->next += length;
     inflater->loaded = length;
     inflater->state.next_in = inflater->input;
@@ -108,9 +110,10 @@ size_t gzip_scratch_size(void) {
 }
 
 bool gzip_decode_frame(Source *file, const Frame *frame, const uint8_t *window, uint8_t *data,
-                       uint8_t *scratch, GError **error) {
+                       uint8_t *scratch, Pace pace, GError **error) {
     Inflater *inflater = (Inflater *)scratch;
     inflater->file = file;
+    inflater->pace = pace;
     inflater->next = inflater->loaded = 0;
     inflater->end = frame->stored_at + frame->stored_size;
     if (!resume(inflater, frame, window, error)) return false;
@@ -229,6 +232,7 @@ Decoder *gzip_decoder_new(Source *file, int windows_fd) {
     gzip->decoder =
         (Decoder){gzip_next, gzip_free, CODEC_GZIP, .frames = g_array_new(false, false, sizeof(Frame))};
     gzip->inflater.file = file;
+    gzip->inflater.pace = PACE_WAIT;
     gzip->inflater.end = file->size;
     gzip->windows_fd = windows_fd;
     return &gzip->decoder;

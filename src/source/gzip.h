@@ -9,4 +9,4 @@ Decoder *gzip_decoder_new(Source *file, int windows_fd);
 
 size_t gzip_scratch_size(void);
 bool gzip_decode_frame(Source *file, const Frame *frame, const uint8_t *window, uint8_t *data,
-                       uint8_t *scratch, GError **error);
+                       uint8_t *scratch, Pace pace, GError **error);

@@ -8,6 +8,7 @@
 // Hits that closely follow a fill are one reader working through the block, not a sign of reuse.
 #define FILLS_BEFORE_REUSE 16
 #define SPARES_KEPT 16
+#define FILLS_REMEMBERED 4096
 
 // Memory is mapped, not taken from malloc, so that what is counted is what the process holds.
 typedef struct {
@@ -21,6 +22,10 @@ typedef struct {
     GList link;
 } Block;
 
+typedef struct {
+    guint hash, filled_at;
+} PastFill;
+
 // Eviction takes spares, then blocks used once, then reused ones: a long scan flushes only itself.
 struct BlockCache {
     GMutex lock; // guards everything here and in each Block but its data
@@ -29,6 +34,7 @@ struct BlockCache {
     GQueue spares, once, reused; // blocks that nobody holds, newest first
     int64_t capacity, set_aside, mapped, held, reused_bytes;
     uint64_t hits, misses;
+    PastFill past[FILLS_REMEMBERED];
     _Atomic uint64_t owners;
 };
 
@@ -131,6 +137,17 @@ static void release(BlockCache *cache, Block *block) {
     g_cond_broadcast(&cache->changed);
 }
 
+// A block that comes back soon after it left counts as reused. Otherwise blocks that were once reused
+// would keep their share for ever.
+static void note_fill(BlockCache *cache, Block *block) {
+    PastFill now = {block_hash(block), (guint)cache->misses},
+             *past = &cache->past[now.hash % FILLS_REMEMBERED];
+    uint64_t filled_since = (uint64_t)(now.filled_at - past->filled_at) * block->mapped;
+    block->reused = past->filled_at && past->hash == now.hash && filled_since <= (uint64_t)cache->capacity;
+    block->filled_at = cache->misses;
+    *past = now;
+}
+
 // Called with the lock, which it drops while filling. With `whole`, the bytes go there and no block is kept.
 static bool fill(BlockCache *cache, const BlockRequest *request, uint8_t *whole, Block **filled,
                  GError **error) {
@@ -141,7 +158,7 @@ static bool fill(BlockCache *cache, const BlockRequest *request, uint8_t *whole,
         block->owner = request->owner;
         block->number = request->number;
         block->unread = request->size;
-        block->filled_at = cache->misses;
+        note_fill(cache, block);
         block->listed = g_hash_table_add(cache->blocks, block);
     }
     g_mutex_unlock(&cache->lock);

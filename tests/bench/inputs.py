@@ -1,0 +1,42 @@
+"""What memory.py and commands.py share: a private place to work, and a game's data as each kind of bundle."""
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RECIPES = {
+    "tar": 'tar -cf "$2" --sort=name -C "$1" .',
+    "tar.gz": 'tar -czf "$2" --sort=name -C "$1" .',
+    "tar.zst": 'tar -cf "$2" --zstd --sort=name -C "$1" .',
+    "packed.tar": 'bundlefs pack "$1" -o "$2"',
+    "packed.tar.zst": 'bundlefs pack "$1" -o "$2"',
+}
+
+
+def run(*argv, **options):
+    return subprocess.run([str(word) for word in argv], check=True, **options)
+
+
+@contextlib.contextmanager
+def workplace():
+    """A scratch folder that also holds the cache directory, in a mount namespace of its own."""
+    if "BENCH_UNSHARED" not in os.environ:
+        os.execvpe("unshare", ["unshare", "-m", sys.executable, *sys.argv], os.environ | {"BENCH_UNSHARED": "1"})
+    with tempfile.TemporaryDirectory(prefix="bundlefs-bench-") as folder:
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        yield Path(folder)
+
+
+def bundle_of(assets, kind, folder):
+    """Reuses a bundle that is already in the folder."""
+    path = folder / f"{'-'.join(assets.resolve().parts[-2:])}.{kind}"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        run("sh", "-c", RECIPES[kind], "-", assets, path)
+    return path
+
+
+def regular_files(assets):
+    return sorted(path.relative_to(assets) for path in assets.rglob("*") if path.is_file() and not path.is_symlink())

@@ -1,0 +1,144 @@
+"""mount, unmount and status, from start to any kind of end."""
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import PROGRAMS, bundlefs, eventually, files_of, has_exited, make_folder, make_tar, run
+from samples import GIB, MIB, refusal
+
+FILES = {"d/a": b"1"}
+
+
+@pytest.fixture
+def bundle(work):
+    return make_tar(work / "a.tar", FILES)
+
+
+def listed(path):
+    return [entry for entry in json.loads(bundlefs("status", "--json").stdout) if entry["mountpoint"] == str(path)]
+
+
+def kill(mounted):
+    helper = mounted.helper_pid()
+    os.kill(mounted.pid, signal.SIGKILL)
+    eventually(lambda: has_exited(mounted.pid) and has_exited(helper))
+
+
+@pytest.mark.parametrize("name", ["new/nested", "with space,comma\\and\nnewline"])
+def test_mount_creates_the_mount_point_and_unmount_ends_both_processes(work, mount, name):
+    shown = mount(make_tar(work / "odd, name\\.tar", FILES), at=work / name, build="asan")
+    helper = shown.helper_pid()
+    assert files_of(shown) == FILES
+    assert listed(shown) == [{"mountpoint": str(shown), "source": f"{work}/odd, name\\.tar", "alive": True}]
+    bundlefs("unmount", f"{shown}/")
+    assert has_exited(shown.pid) and has_exited(helper) and not listed(shown) and not os.listdir(shown)
+
+
+def test_relative_paths_work_and_the_daemon_holds_no_directory(work, bundle):
+    bundlefs("mount", "a.tar", "m", "--loose", "l", "--cache-dir", "c", cwd=work)
+    (work / "m/b").write_bytes(b"2")
+    status = json.loads(bundlefs("status", "--json", "m/d", cwd=work).stdout)
+    assert os.readlink(f"/proc/{status['pid']}/cwd") == "/"
+    bundlefs("unmount", "m", cwd=work)
+    assert files_of(work / "l") == {"b": b"2"} and files_of(work / "c")
+
+
+def test_a_mount_point_that_is_a_file_or_is_taken_is_refused(mount, bundle):
+    assert "as the mount point" in refusal("mount", bundle, bundle)
+    shown = mount(bundle)
+    assert "already mounted" in refusal("mount", bundle, shown.path)
+    assert files_of(shown) == FILES
+
+
+def test_unmount_takes_only_its_own_mount_points(work, mount, bundle):
+    shown = mount(bundle)
+    assert "not on a bundlefs mount" in refusal("unmount", work)
+    assert "not a mount point" in refusal("unmount", shown / "d")
+    run("mount", "-t", "tmpfs", "tmpfs", shown.path)
+    assert "mounted over" in refusal("unmount", shown.path)
+    run("umount", shown.path)
+    (work / "link").symlink_to(shown)
+    bundlefs("unmount", work / "link")
+    assert not listed(shown)
+
+
+@pytest.mark.parametrize("use", ["directory", "file"])
+def test_a_busy_mount_names_its_user_and_can_be_detached(mount, bundle, use):
+    shown = mount(bundle)
+    with open(shown / "d/a") as file:
+        user = subprocess.Popen(["sleep", "60"], **({"cwd": shown} if use == "directory" else {"stdin": file}))
+    try:
+        assert f"sleep ({user.pid})" in refusal("unmount", shown.path)
+        assert files_of(shown) == FILES
+        bundlefs("unmount", "--lazy", shown.path)
+        assert not listed(shown) and not has_exited(shown.pid)
+    finally:
+        user.kill()
+        user.wait()
+    eventually(lambda: has_exited(shown.pid))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, "umount"])
+def test_a_signal_or_umount_ends_a_foreground_mount_cleanly(work, bundle, ending):
+    command = [PROGRAMS["asan"], "mount", "-f", bundle, work / "m", "--loose", work / "l"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as daemon:
+        eventually((work / "m/d/a").exists)
+        (work / "m/b").write_bytes(b"2")
+        run("umount", work / "m") if ending == "umount" else daemon.send_signal(ending)
+        assert (daemon.wait(20), daemon.stderr.read()) == (0, b"")
+    assert not listed(work / "m") and files_of(work / "l") == {"b": b"2"}
+
+
+def test_sigterm_unmounts_even_a_busy_mount(mount, bundle):
+    shown = mount(bundle)
+    os.chdir(shown / "d")
+    os.kill(shown.pid, signal.SIGTERM)
+    eventually(lambda: has_exited(shown.pid))
+    assert not listed(shown)
+
+
+def test_mounting_again_clears_a_dead_mount_and_keeps_the_loose_files(work, mount, bundle):
+    shown = mount(bundle, "--loose", work / "l")
+    (shown / "d/a").write_bytes(b"edited")
+    kill(shown)
+    assert [entry["alive"] for entry in listed(shown)] == [False]
+    assert "the daemon has died" in refusal("status", shown.path)
+    shown.start()
+    assert files_of(shown) == {"d/a": b"edited"} and len(listed(shown)) == 1
+
+
+def test_a_dead_mount_can_be_unmounted(mount, bundle):
+    shown = mount(bundle)
+    kill(shown)
+    bundlefs("unmount", shown.path)
+    assert os.listdir(shown) == []
+
+
+def test_status_shows_the_layers_and_counts_what_is_read(work, mount, bundle):
+    shown = mount(bundle, f"x={make_folder(work / 'folder', {})}", "--loose", work / "l", "--no-warming")
+    before = shown.status()
+    assert files_of(shown) == FILES
+    after = shown.status()
+    assert [layer["kind"] for layer in after["layers"]] == ["tar", "directory", "loose"]
+    assert [after[counter] - before[counter] for counter in ["bytes_read", "bytes_served"]] == [1, 1]
+    text = bundlefs("status", shown.path).stdout
+    assert f"{bundle} (tar)" in text and f"x={work}/folder (directory)" in text and f"pid {shown.pid}" in text
+    assert f"{bundle} on {shown}" in bundlefs("status").stdout
+
+
+@pytest.mark.parametrize("size, capacity", [("8m", 8 * MIB), ("2048K", 2 * MIB), ("1.5GiB", 1.5 * GIB)])
+def test_options_may_be_given_as_in_fstab(work, mount, bundle, size, capacity):
+    shown = mount(bundle, "-o", f"rw,nofail,_netdev,x-systemd.automount,cache-size={size},loose={work}/l",
+                  "-o", "strip-components=1,allow_other,dev,suid")
+    assert shown.status()["cache"]["capacity"] == capacity and shown.status()["writable"]
+    assert files_of(shown) == {"a": b"1"}
+    assert os.statvfs(shown).f_flag & (os.ST_NOSUID | os.ST_NODEV) == os.ST_NOSUID | os.ST_NODEV
+
+
+@pytest.mark.parametrize("options, status", [([], 1), (["--allow-other"], 0)])
+def test_other_users_get_in_only_when_allowed(mount, bundle, options, status):
+    run("setpriv", "--reuid=1234", "--regid=1234", "--clear-groups", "cat", mount(bundle, *options) / "d/a",
+        status=status)
