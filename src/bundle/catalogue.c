@@ -8,7 +8,7 @@
 #define CATALOGUE_MAGIC "BFSCATLG"
 #define CATALOGUE_VERSION 1
 #define PURPOSE "catalogue"
-#define BODY_TYPE "(atsaaya(ayb)aaya(uu))"
+#define BODY_TYPE "(atsa(ayb)a(ayb)aaya(uu))"
 
 typedef struct {
     char magic[8];
@@ -35,7 +35,7 @@ static Sha256Text digest_bundles(const Manifest *manifest) {
     return sha256_format(&digest);
 }
 
-static GVariant *encode_locale_folders(GHashTable *folders) {
+static GVariant *encode_folders(GHashTable *folders) {
     GVariantBuilder array;
     g_variant_builder_init(&array, G_VARIANT_TYPE("a(ayb)"));
     g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(folders), (GCompareFunc)strcmp);
@@ -51,9 +51,9 @@ GBytes *catalogue_encode(const Catalogue *catalogue, const Manifest *manifest, c
          bundle++)
         g_byte_array_append(bytes, bundle->blocks->bytes, (guint)(release_file_blocks(bundle) * SHA256_SIZE));
     g_autoptr(GVariant) body = g_variant_ref_sink(g_variant_new(
-        "(@ats^aay@a(ayb)@aay@a(uu))", parcel_words(catalogue->index), digest_bundles(manifest).text,
-        catalogue->template_dirs, encode_locale_folders(catalogue->locale_folders), catalogue->paths,
-        g_variant_new_from_bytes(G_VARIANT_TYPE("a(uu)"), catalogue->references, true)));
+        "(@ats@a(ayb)@a(ayb)@aay@a(uu))", parcel_words(catalogue->index), digest_bundles(manifest).text,
+        encode_folders(catalogue->template_folders), encode_folders(catalogue->locale_folders),
+        catalogue->paths, g_variant_new_from_bytes(G_VARIANT_TYPE("a(uu)"), catalogue->references, true)));
     parcel_append(bytes, body, key, PURPOSE);
     return g_byte_array_free_to_bytes(bytes);
 }
@@ -77,11 +77,17 @@ bool catalogue_attach(Manifest *manifest, GBytes *stored, GError **error) {
     return true;
 }
 
-static bool is_sound(const Catalogue *catalogue) {
-    for (char **folder = catalogue->template_dirs; *folder; folder++) {
-        g_autofree char *clean = path_clean(*folder, NULL);
-        if (g_strcmp0(clean, *folder) != 0) return false;
+static GHashTable *decode_folders(GVariantIter *array) {
+    GHashTable *folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const char *stored;
+    for (gboolean enabled; g_variant_iter_next(array, "(^&ayb)", &stored, &enabled);) {
+        char *path = path_clean(stored, NULL);
+        if (path) g_hash_table_insert(folders, path, enabled ? folders : NULL);
     }
+    return folders;
+}
+
+static bool is_sound(const Catalogue *catalogue) {
     size_t size, paths = g_variant_n_children(catalogue->paths);
     const Reference *references = g_bytes_get_data(catalogue->references, &size);
     for (size_t i = 0; i < size / sizeof(Reference); i++)
@@ -95,15 +101,13 @@ bool catalogue_decode(Catalogue *catalogue, const Manifest *manifest, const Key 
     g_autoptr(GVariant) body = parcel_open(stored + start, size - start, BODY_TYPE, key, PURPOSE, error);
     if (!body) return fail_within(error, "%s: ", manifest->catalogue.file);
     g_autoptr(GVariant) index = NULL, references = NULL;
-    g_autoptr(GVariantIter) folders = NULL;
-    g_variant_get(body, "(@at&s^aaya(ayb)@aay@a(uu))", &index, &bundles, &catalogue->template_dirs, &folders,
+    g_autoptr(GVariantIter) templates = NULL, locales = NULL;
+    g_variant_get(body, "(@at&sa(ayb)a(ayb)@aay@a(uu))", &index, &bundles, &templates, &locales,
                   &catalogue->paths, &references);
     catalogue->index = g_variant_get_data_as_bytes(index);
     catalogue->references = g_variant_get_data_as_bytes(references);
-    catalogue->locale_folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    char *folder;
-    for (gboolean enabled; g_variant_iter_next(folders, "(^ayb)", &folder, &enabled);)
-        g_hash_table_insert(catalogue->locale_folders, folder, enabled ? folder : NULL);
+    catalogue->template_folders = decode_folders(templates);
+    catalogue->locale_folders = decode_folders(locales);
     if (strcmp(bundles, digest_bundles(manifest).text) != 0)
         return fail(error, EIO, "%s describes other bundles than the manifest lists",
                     manifest->catalogue.file);
@@ -112,7 +116,7 @@ bool catalogue_decode(Catalogue *catalogue, const Manifest *manifest, const Key 
 
 void catalogue_clear(Catalogue *catalogue) {
     g_bytes_unref(catalogue->index);
-    g_strfreev(catalogue->template_dirs);
+    g_clear_pointer(&catalogue->template_folders, g_hash_table_unref);
     g_clear_pointer(&catalogue->locale_folders, g_hash_table_unref);
     g_clear_pointer(&catalogue->paths, g_variant_unref);
     g_bytes_unref(catalogue->references);

@@ -12,10 +12,9 @@ typedef struct {
 
 typedef struct {
     GBytes *index; // its frames' `stored_at` count through the bundles, laid end to end
-    char **template_dirs;
-    GHashTable *locale_folders; // as locale_of takes it
-    GVariant *paths;            // "aay"
-    GBytes *references;         // of Reference, sorted
+    GHashTable *template_folders, *locale_folders; // as locale_of takes them
+    GVariant *paths;                               // "aay"
+    GBytes *references;                            // of Reference
 } Catalogue;
 
 // The manifest's bundles have their `blocks`. `key` is NULL unless something is encrypted.

@@ -9,15 +9,15 @@
 
 #define BATCH_FRAMES 8
 #define MOST_THREADS 32
+#define MOST_STORED (ZSTD_COMPRESSBOUND(FRAME_SIZE) + CIPHER_OVERHEAD)
 
 // What one thread compresses and writes at a time.
 typedef struct {
     uint64_t number;
     Frame frames[BATCH_FRAMES];
     size_t count, used;
-    ZSTD_CCtx *context;
     uint8_t data[BATCH_FRAMES * FRAME_SIZE];
-    uint8_t stored[BATCH_FRAMES * ZSTD_COMPRESSBOUND(FRAME_SIZE)];
+    uint8_t stored[BATCH_FRAMES * MOST_STORED];
 } Batch;
 
 struct FrameWriter {
@@ -37,6 +37,23 @@ struct FrameWriter {
     int write_errno;
 };
 
+static void free_context(void *context) {
+    ZSTD_freeCCtx(context);
+}
+
+static size_t compress(const FrameOptions *options, const uint8_t *data, size_t size, uint8_t *stored) {
+    static GPrivate thread_context = G_PRIVATE_INIT(free_context);
+    if (!g_private_get(&thread_context)) g_private_set(&thread_context, ZSTD_createCCtx());
+    ZSTD_CCtx *context = g_private_get(&thread_context);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, options->level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, !options->cipher); // for other tools
+    size_t length = ZSTD_compress2(context, stored, ZSTD_COMPRESSBOUND(FRAME_SIZE), data, size);
+    if (ZSTD_isError(length)) g_error("zstd ran out of memory");
+    if (!options->cipher) return length;
+    cipher_seal(options->cipher, stored, length);
+    return length + CIPHER_OVERHEAD;
+}
+
 static size_t encode(const FrameWriter *writer, Batch *batch) {
     size_t stored = 0;
     const uint8_t *data = batch->data;
@@ -46,9 +63,7 @@ static size_t encode(const FrameWriter *writer, Batch *batch) {
         frame->stored_size =
             writer->options.codec == CODEC_STORED
                 ? frame->size
-                : (uint32_t)ZSTD_compress2(batch->context, batch->stored + stored,
-                                           ZSTD_COMPRESSBOUND(FRAME_SIZE), data, frame->size);
-        if (frame->stored_size > ZSTD_COMPRESSBOUND(FRAME_SIZE)) g_error("zstd ran out of memory");
+                : (uint32_t)compress(&writer->options, data, frame->size, batch->stored + stored);
         stored += frame->stored_size;
     }
     return stored;
@@ -81,18 +96,13 @@ static void store_batch(void *item, void *context) {
     g_async_queue_push(writer->free_batches, batch);
 }
 
-static void batch_free(void *batch) {
-    ZSTD_freeCCtx(((Batch *)batch)->context);
-    g_free(batch);
-}
-
 FrameWriter *frame_writer_new(int fd, const FrameOptions *options) {
     unsigned threads = MIN(options->threads ? options->threads : g_get_num_processors(), MOST_THREADS);
     FrameWriter *writer = g_new0(FrameWriter, 1);
     writer->fd = fd;
     writer->options = *options;
-    writer->pool = g_thread_pool_new(store_batch, writer, (int)threads, true, NULL);
-    writer->free_batches = g_async_queue_new_full(batch_free);
+    writer->pool = threads > 1 ? g_thread_pool_new(store_batch, writer, (int)threads, true, NULL) : NULL;
+    writer->free_batches = g_async_queue_new_full(g_free);
     writer->unmade_batches = threads + 2;
     writer->frames = g_array_new(false, false, sizeof(Frame));
     return writer;
@@ -109,9 +119,6 @@ static Batch *take_batch(FrameWriter *writer) {
     if (!batch) {
         writer->unmade_batches--;
         batch = g_new(Batch, 1);
-        batch->context = ZSTD_createCCtx();
-        ZSTD_CCtx_setParameter(batch->context, ZSTD_c_compressionLevel, writer->options.level);
-        ZSTD_CCtx_setParameter(batch->context, ZSTD_c_checksumFlag, 1); // for other tools
     }
     batch->count = batch->used = 0;
     return batch;
@@ -119,7 +126,10 @@ static Batch *take_batch(FrameWriter *writer) {
 
 static void submit(FrameWriter *writer) {
     writer->batch->number = writer->submitted++;
-    g_thread_pool_push(writer->pool, g_steal_pointer(&writer->batch), NULL);
+    if (writer->pool)
+        g_thread_pool_push(writer->pool, g_steal_pointer(&writer->batch), NULL);
+    else
+        store_batch(g_steal_pointer(&writer->batch), writer);
 }
 
 static void end_frame(FrameWriter *writer) {
@@ -182,7 +192,7 @@ GBytes *frame_writer_finish(FrameWriter *writer, GError **error) {
 
 void frame_writer_free(FrameWriter *writer) {
     join(writer);
-    g_clear_pointer(&writer->batch, batch_free);
+    g_clear_pointer(&writer->batch, g_free);
     g_async_queue_unref(writer->free_batches);
     g_array_unref(writer->frames);
     g_free(writer);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "source/cipher.h"
 #include "source/frame.h"
 
 #include <stddef.h>
@@ -13,7 +14,8 @@
 typedef struct {
     Codec codec; // CODEC_ZSTD or CODEC_STORED
     int level;
-    unsigned threads; // 0 for one on each processor
+    unsigned threads;     // 0 for one on each processor; with 1, the caller's does the work
+    const Cipher *cipher; // seals each zstd frame; may be NULL
 } FrameOptions;
 
 typedef struct FrameWriter FrameWriter;

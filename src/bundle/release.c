@@ -19,6 +19,7 @@ struct Release {
     const Manifest *manifest; // the shelf's
     Catalogue catalogue;
     View view; // owns its strings
+    char **plain_dirs;
     GOnce graph;
 };
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Release, release_free)
@@ -29,6 +30,7 @@ void release_free(Release *release) {
     g_free((char *)release->view.locales);
     g_free((char *)release->view.names.encoding);
     if (release->graph.retval) g_hash_table_unref(release->graph.retval);
+    g_strfreev(release->plain_dirs);
     g_free(release);
 }
 
@@ -51,19 +53,26 @@ bool release_attach_catalogue(Manifest *manifest, const ReleaseOpener *opener, G
            fail_within(error, "%s: ", manifest->catalogue.file);
 }
 
-static char **show_template_dirs(const Release *release) {
+// The folders whose rule sets `template` to `enabled`.
+static char **show_template_dirs(const Release *release, bool enabled) {
     GPtrArray *folders = g_ptr_array_new();
-    for (char **stored = release->catalogue.template_dirs; *stored; stored++) {
-        char *shown = NULL;
-        view_path(&(View){.locales = release->view.locales, .locale_folders = release->view.locale_folders},
-                  *stored, true, &shown, NULL);
-        g_autofree char *merged = shown;
+    View locales_only = {.locales = release->view.locales, .locale_folders = release->view.locale_folders};
+    GHashTableIter next;
+    g_hash_table_iter_init(&next, release->catalogue.template_folders);
+    for (void *stored, *value; g_hash_table_iter_next(&next, &stored, &value);) {
+        g_autofree char *merged = NULL;
+        char *shown;
         // What stripping leaves of a folder that it removes whole is the root.
-        if (merged && view_path(&(View){release->view.names}, merged, true, &shown, NULL))
+        if ((value != NULL) == enabled && view_path(&locales_only, stored, true, &merged, NULL) && merged &&
+            view_path(&(View){release->view.names}, merged, true, &shown, NULL) && (shown || enabled))
             g_ptr_array_add(folders, shown ? shown : g_strdup(""));
     }
     g_ptr_array_add(folders, NULL);
     return (char **)g_ptr_array_free(folders, false);
+}
+
+char **release_plain_dirs(const Release *release) {
+    return release->plain_dirs;
 }
 
 static void warn_if_no_locale_matches(const char *label, const Manifest *manifest, const char *chosen) {
@@ -109,7 +118,8 @@ Bundle *release_open(Store *store, const char *label, Manifest *manifest, const 
                        .kind = "release",
                        .index = index,
                        .data = framed_source_new(store, release->shelf, CODEC_ZSTD, frames, NULL),
-                       .template_dirs = show_template_dirs(release)};
+                       .template_dirs = show_template_dirs(release, true)};
+    release->plain_dirs = show_template_dirs(release, false);
     bundle->release = g_steal_pointer(&release);
     return bundle;
 }

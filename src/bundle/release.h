@@ -31,6 +31,9 @@ Bundle *release_open_local(Store *store, const char *path, Source *file, const B
 
 const Manifest *release_manifest(const Release *release);
 
+// Folders that hold no templates, unless one of the Bundle's `template_dirs` lies deeper.
+char **release_plain_dirs(const Release *release);
+
 // The paths that `paths` refer to, directly or not, without those themselves; nearest first. Both are
 // paths in the Bundle's index, and both lists end with NULL.
 char **release_references(Release *release, const char *const *paths);

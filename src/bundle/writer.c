@@ -1,5 +1,6 @@
 #include "bundle/writer.h"
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/io.h"
 #include "base/limits.h"
@@ -13,11 +14,15 @@
 #define HEAD_SIZE (32 * KIB)
 // With how many earlier files, so that a folder of near copies does not take quadratic time.
 #define MOST_COMPARISONS 8
+// Repeatable times lie in the thirty years from 1990, which zip and FAT can hold too.
+#define FIRST_TIME 631152000
+#define TIME_SPAN 946684800
 
 // The first file stored with some head, size and mode.
 typedef struct {
     int64_t key;
     struct stat status;
+    mode_t mode; // as stored
     uint64_t at;
     Digest digest;
     char path[];
@@ -26,6 +31,7 @@ typedef struct {
 struct BundleWriter {
     int fd, root_fd;
     Codec codec;
+    bool sealed, repeatable;
     FrameWriter *frames;
     IndexBuilder *index;
     Progress *progress;
@@ -40,6 +46,7 @@ BundleWriter *bundle_writer_new(int fd, int root_fd, const FrameOptions *options
     *writer = (BundleWriter){.fd = fd,
                              .root_fd = root_fd,
                              .codec = options->codec,
+                             .sealed = options->cipher,
                              .frames = frame_writer_new(fd, options),
                              .index = index_builder_new((struct timespec){0}, true),
                              .progress = progress,
@@ -56,6 +63,14 @@ void bundle_writer_free(BundleWriter *writer) {
     g_byte_array_unref(writer->header);
     XXH3_freeState(writer->hash);
     g_free(writer);
+}
+
+void bundle_writer_make_repeatable(BundleWriter *writer) {
+    writer->repeatable = true;
+}
+
+struct timespec bundle_writer_time_of(uint64_t hash) {
+    return (struct timespec){FIRST_TIME + (time_t)(hash % TIME_SPAN), (long)(hash / TIME_SPAN % SECOND)};
 }
 
 static bool write_header(BundleWriter *writer, const Member *member, GError **error) {
@@ -82,6 +97,21 @@ static bool read_exactly(int fd, void *buffer, size_t length, uint64_t offset, G
     return got < 0 ? fail_errno(error, "cannot read") : (size_t)got == length || fail_changed(error);
 }
 
+bool bundle_writer_digest(int fd, uint64_t size, Digest *digest, GError **error) {
+    g_autofree void *buffer = g_malloc(MIN(size, FRAME_SIZE));
+    XXH3_state_t *hash = XXH3_createState();
+    XXH3_128bits_reset(hash);
+    bool ok = true;
+    for (uint64_t done = 0, step; ok && done < size; done += step) {
+        step = MIN(size - done, FRAME_SIZE);
+        ok = read_exactly(fd, buffer, step, done, error);
+        if (ok) XXH3_128bits_update(hash, buffer, step);
+    }
+    *digest = to_digest(XXH3_128bits_digest(hash));
+    XXH3_freeState(hash);
+    return ok;
+}
+
 static bool is_unchanged(int fd, const struct stat *before) {
     struct stat now;
     return !fstat(fd, &now) && io_same_version(&now, before);
@@ -91,12 +121,10 @@ static int open_file(const BundleWriter *writer, const char *path) {
     return openat(writer->root_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
-static bool is_copy_of(const BundleWriter *writer, int fd, const struct stat *status,
-                       const Original *original) {
-    if (status->st_size != original->status.st_size || status->st_mode != original->status.st_mode)
-        return false;
+static bool is_copy_of(const BundleWriter *writer, int fd, const Member *member, const Original *original) {
+    if (member->size != (uint64_t)original->status.st_size || member->mode != original->mode) return false;
     g_auto(Fd) other = open_file(writer, original->path);
-    uint64_t size = (uint64_t)status->st_size, most = MIN(size, FRAME_SIZE);
+    uint64_t size = member->size, most = MIN(size, FRAME_SIZE);
     g_autofree char *ours = g_malloc(most), *theirs = g_malloc(most);
     for (uint64_t done = 0, step; done < size; done += step) {
         step = MIN(size - done, most);
@@ -130,9 +158,21 @@ static bool write_data(BundleWriter *writer, int fd, Member *member, size_t head
 static void remember(BundleWriter *writer, int64_t key, const struct stat *status, const Member *member) {
     size_t path_size = strlen(member->path) + 1;
     Original *original = g_malloc(sizeof *original + path_size);
-    *original = (Original){key, *status, member->at, member->digest};
+    *original = (Original){key, *status, member->mode, member->at, member->digest};
     memcpy(original->path, member->path, path_size);
     g_hash_table_add(writer->originals, original);
+}
+
+// The header comes before the data, so a file that is longer than its head is read twice.
+static bool make_repeatable(const BundleWriter *writer, int fd, Member *member, GError **error) {
+    Digest digest = {0};
+    if (member->size <= HEAD_SIZE)
+        digest = to_digest(XXH3_128bits(writer->head, member->size));
+    else if (!bundle_writer_digest(fd, member->size, &digest, error))
+        return false;
+    member->mtime = bundle_writer_time_of(digest.low);
+    member->mode = S_IFREG | (member->mode & S_IXUSR ? 0755 : 0644);
+    return true;
 }
 
 static bool add_file(BundleWriter *writer, const char *path, GError **error) {
@@ -142,16 +182,17 @@ static bool add_file(BundleWriter *writer, const char *path, GError **error) {
     if (!S_ISREG(status.st_mode)) return fail_changed(error);
     Member member = {
         .path = path, .mode = status.st_mode, .mtime = status.st_mtim, .size = (uint64_t)status.st_size};
-    if (!member.size) return bundle_writer_add_empty(writer, &member, error);
     size_t head_size = MIN(member.size, HEAD_SIZE);
     if (!read_exactly(fd, writer->head, head_size, 0, error)) return false;
+    if (writer->repeatable && !make_repeatable(writer, fd, &member, error)) return false;
+    if (!member.size) return bundle_writer_add_empty(writer, &member, error);
 
     // Files that share a key and differ further on take the keys after it.
     int64_t key = (int64_t)(hash_bytes(writer->head, head_size) ^ (member.size << 16 | member.mode)) / 2;
     const Original *original;
     int tries = 0;
     while ((original = g_hash_table_lookup(writer->originals, &key)) &&
-           !is_copy_of(writer, fd, &status, original)) {
+           !is_copy_of(writer, fd, &member, original)) {
         original = NULL;
         if (++tries == MOST_COMPARISONS) break;
         key++;
@@ -180,7 +221,8 @@ static bool add_other(BundleWriter *writer, const char *path, GError **error) {
     if (S_ISREG(status.st_mode) || S_ISSOCK(status.st_mode)) return fail_changed(error);
     Member member = {.path = path,
                      .mode = status.st_mode,
-                     .mtime = status.st_mtim,
+                     .mtime = writer->repeatable ? bundle_writer_time_of(hash_bytes(target, strlen(target)))
+                                                 : status.st_mtim,
                      .at = status.st_rdev,
                      .target = *target ? target : NULL};
     return bundle_writer_add_empty(writer, &member, error);
@@ -197,6 +239,7 @@ GBytes *bundle_writer_finish(BundleWriter *writer, GError **error) {
     uint64_t size = frame_writer_position(writer->frames);
     IndexHeader facts = {.codec = writer->codec, .data_size = size, .archive_end = size};
     g_autoptr(GBytes) bytes = index_builder_finish(writer->index, facts, frames);
+    if (writer->sealed) return g_steal_pointer(&bytes);
     g_auto(Index) index = {0};
     return index_open(&index, bytes, true, error) && trailer_write(writer->fd, &index, error)
                ? g_steal_pointer(&bytes)

@@ -2,6 +2,7 @@
 
 #include "base/draft.h"
 #include "base/log.h"
+#include "bundle/profile.h"
 #include "bundle/writer.h"
 
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 const Option pack_options[] = {
     {"output", 'o', OPTION_TEXT, offsetof(PackSettings, output), "BUNDLE",
      "The file to write: NAME.tar.zst, or NAME.tar uncompressed"},
+    {"order", 0, OPTION_TEXT, offsetof(PackSettings, order), "PROFILE",
+     "Lay the files out in the order of a recorded launch"},
     {"level", 0, OPTION_NUMBER, offsetof(PackSettings, level), "N", "zstd's level, 1 to 19; 3 by default"},
     {"threads", 0, OPTION_NUMBER, offsetof(PackSettings, threads), "N",
      "Compressing threads; one for each processor by default"},
@@ -28,6 +31,11 @@ static Codec codec_for(const char *output) {
     return CODEC_ZSTD;
 }
 
+bool packing_level(unsigned given, int *level, GError **error) {
+    *level = given ? (int)given : DEFAULT_LEVEL;
+    return given <= HIGHEST_LEVEL || fail(error, EUSAGE, "--level is 1 to %d", HIGHEST_LEVEL);
+}
+
 bool packing_check(const PackSettings *settings, GError **error) {
     struct stat status;
     if (!settings->output) return fail(error, EUSAGE, "name the bundle with -o");
@@ -35,7 +43,7 @@ bool packing_check(const PackSettings *settings, GError **error) {
         return fail(error, EUSAGE, "%s: only .tar.zst and .tar can be written", settings->output);
     if (!stat(settings->output, &status) && !S_ISREG(status.st_mode))
         return fail(error, EUSAGE, "%s exists and is not a regular file", settings->output);
-    return settings->level <= HIGHEST_LEVEL || fail(error, EUSAGE, "--level is 1 to %d", HIGHEST_LEVEL);
+    return packing_level(settings->level, &(int){0}, error);
 }
 
 // Only a progress display needs it.
@@ -58,16 +66,34 @@ static bool add_entry(BundleWriter *writer, const FolderEntry *entry, GError **e
     return true;
 }
 
-bool packing_write(const Invocation *invocation, int root_fd, const char *root, const GPtrArray *entries,
+// Directories stay ahead of their files, and files that the launch did not read go last.
+static guint rank_of(GHashTable *order, const FolderEntry *entry) {
+    guint rank = GPOINTER_TO_UINT(g_hash_table_lookup(order, entry->path));
+    return S_ISDIR(entry->type) ? 0 : rank ? rank : G_MAXUINT;
+}
+
+static int compare_ranks(const void *a, const void *b, void *order) {
+    guint x = rank_of(order, *(FolderEntry *const *)a), y = rank_of(order, *(FolderEntry *const *)b);
+    return (x > y) - (x < y);
+}
+
+static bool put_in_order(GPtrArray *entries, const char *profile, GError **error) {
+    g_autoptr(GHashTable) order = profile_load_order(profile, error);
+    if (order) g_ptr_array_sort_with_data(entries, compare_ranks, order);
+    return order;
+}
+
+bool packing_write(const Invocation *invocation, int root_fd, const char *root, GPtrArray *entries,
                    GError **error) {
     const PackSettings *settings = invocation->settings;
+    if (settings->order && !put_in_order(entries, settings->order, error)) return false;
     g_auto(Draft) draft = DRAFT_INIT;
     if (!draft_open_for(&draft, settings->output, 0666, error)) return false;
     g_autoptr(Progress) progress =
         progress_new(invocation->progress, "packing", settings->output,
                      invocation->progress == PROGRESS_NONE ? 0 : total_size(root_fd, entries));
-    FrameOptions frames = {codec_for(settings->output),
-                           settings->level ? (int)settings->level : DEFAULT_LEVEL, settings->threads};
+    FrameOptions frames = {.codec = codec_for(settings->output), .threads = settings->threads};
+    if (!packing_level(settings->level, &frames.level, error)) return false;
     g_autoptr(BundleWriter) writer = bundle_writer_new(draft.fd, root_fd, &frames, progress);
     for (guint i = 0; i < entries->len; i++)
         if (!add_entry(writer, entries->pdata[i], error))

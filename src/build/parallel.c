@@ -1,0 +1,43 @@
+#include "build/parallel.h"
+
+#include <stdatomic.h>
+
+#define MOST_THREADS 32
+
+typedef struct {
+    const GPtrArray *items;
+    ParallelStep step;
+    void *context;
+    atomic_uint next;
+    GMutex lock; // guards the rest
+    GError *error;
+    guint failed;
+} Loop;
+
+static void *work(void *context) {
+    Loop *loop = context;
+    for (guint i; (i = loop->next++) < loop->items->len;) {
+        g_autoptr(GError) cause = NULL;
+        if (loop->step(loop->context, loop->items->pdata[i], &cause)) continue;
+        loop->next = loop->items->len;
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loop->lock);
+        if (loop->error && loop->failed < i) break;
+        g_clear_error(&loop->error);
+        loop->error = g_steal_pointer(&cause);
+        loop->failed = i;
+    }
+    return NULL;
+}
+
+bool parallel_each(const GPtrArray *items, unsigned threads, ParallelStep step, void *context,
+                   GError **error) {
+    Loop loop = {.items = items, .step = step, .context = context};
+    GThread *helpers[MOST_THREADS];
+    threads = MIN(threads ? threads : g_get_num_processors(), MIN(items->len, MOST_THREADS));
+    for (unsigned i = 1; i < threads; i++) helpers[i] = g_thread_new("build", work, &loop);
+    work(&loop);
+    for (unsigned i = 1; i < threads; i++) g_thread_join(helpers[i]);
+    if (!loop.error) return true;
+    g_propagate_error(error, loop.error);
+    return false;
+}
