@@ -80,7 +80,7 @@ bool io_list(int dir_fd, DirVisitor visit, void *context) {
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
     if (!stream) return false;
     for (struct dirent *entry; errno = 0, entry = readdir(stream);) {
-        struct stat status = {.st_mode = DTTOIF(entry->d_type)};
+        struct stat status = {.st_mode = DTTOIF((mode_t)entry->d_type)};
         if (path_is_dots(entry->d_name)) continue;
         if (entry->d_type == DT_UNKNOWN && fstatat(fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW)) continue;
         visit(context, entry->d_name, status.st_mode & S_IFMT);

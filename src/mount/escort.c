@@ -1,23 +1,23 @@
 #include "mount/escort.h"
 
 #include "base/clock.h"
-#include "base/io.h"
+#include "mount/processors.h"
 
-#include <fcntl.h>
+#include <glib.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
+#include <unistd.h>
 
 #define IDLE_TIME (200 * MICROSECOND)
 #define WATCH_TIME (1 * MILLISECOND)
 // Watches without a request, after which the program is taken to be busy with other things.
 #define MOST_EMPTY_WATCHES 4
-#define WORTHWHILE_RUN 16
+// Requests that a run must serve to have paid for itself.
+#define WORTH_A_HANDOVER 16
+#define WORTH_A_STALL 256
 #define SHORTEST_REST (1 * MILLISECOND)
 #define LONGEST_REST (1 * SECOND)
-#define PROCESSOR_FIELD 39 // of /proc/PID/stat
 
 struct Escort {
     EscortServe serve;
@@ -96,34 +96,6 @@ bool escort_is_ready(Escort *escort) {
     return ready;
 }
 
-static bool read_text(const char *path, char *text, size_t size) {
-    g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
-    text[MAX(length, 0)] = 0;
-    return length > 0;
-}
-
-// Counting from the space at `text`, or its start.
-static long number_in_field(const char *text, int skipped) {
-    while (text && skipped--) text = strchr(text + 1, ' ');
-    return text ? strtol(text, NULL, 10) : -1;
-}
-
-static long processor_of(pid_t thread, bool *running) {
-    char path[64], text[1024];
-    snprintf(path, sizeof path, "/proc/%d/task/%d/stat", thread, thread);
-    const char *name_end = read_text(path, text, sizeof text) ? strrchr(text, ')') : NULL;
-    *running = name_end && g_str_has_prefix(name_end, ") R");
-    return number_in_field(name_end, PROCESSOR_FIELD - 2);
-}
-
-// With more runnable threads than processors, and ourselves, an idle thread would only be starved.
-static bool machine_has_room(void) {
-    char text[128];
-    return read_text("/proc/loadavg", text, sizeof text) &&
-           number_in_field(text, 3) <= (long)g_get_num_processors() + 1;
-}
-
 static bool follow(Escort *escort, long processor, long *current) {
     if (processor < 0 || processor >= CPU_SETSIZE || !CPU_ISSET((size_t)processor, &escort->allowed))
         return false;
@@ -150,10 +122,10 @@ static bool watch(Escort *escort, bool start) {
 }
 
 void escort_run(Escort *escort, pid_t thread) {
-    bool running;
+    bool running, someone_waits = false;
     long pinned = -1, processor = processor_of(thread, &running);
     escort->served = 0;
-    escort->wanted = machine_has_room();
+    escort->wanted = true;
     for (unsigned watches = 0, before = 0, empty = 0;
          escort->wanted && follow(escort, processor, &pinned) && watch(escort, !watches++);) {
         processor = processor_of(thread, &running);
@@ -167,7 +139,8 @@ void escort_run(Escort *escort, pid_t thread) {
     // It may have been preempted in the middle of a request, which it must be free to finish elsewhere.
     sched_setaffinity(escort->id, sizeof escort->allowed, &escort->allowed);
     sched_setaffinity(0, sizeof escort->allowed, &escort->allowed);
-    escort->rest =
-        escort->served >= WORTHWHILE_RUN ? 0 : CLAMP(escort->rest * 2, SHORTEST_REST, LONGEST_REST);
+    escort->rest = escort->served >= (someone_waits ? WORTH_A_STALL : WORTH_A_HANDOVER)
+                       ? 0
+                       : CLAMP(escort->rest * 2, SHORTEST_REST, LONGEST_REST);
     escort->rested_at = clock_now() + escort->rest;
 }

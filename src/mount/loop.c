@@ -7,17 +7,20 @@
 #include "base/io.h"
 #include "base/limits.h"
 #include "mount/escort.h"
+#include "mount/processors.h"
 #include "mount/warm.h"
 
 #include <linux/fuse.h>
 #include <malloc.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 
 #define POLL_TIME (50 * MICROSECOND)
 // Requests further apart than this are not a stream.
 #define STREAM_GAP (150 * MICROSECOND)
 #define STREAK_GAP MILLISECOND
+#define ROOM_CHECK_TIME (2 * MILLISECOND)
 #define MOST_POLLS_SKIPPED 256
 // How long a change on disk can wait while requests keep coming.
 #define DISK_CHECK_TIME (200 * MICROSECOND)
@@ -44,7 +47,8 @@ struct Loop {
     int stop_fd, ended_fd;
     atomic_bool stopping;
     atomic_uint forgets;
-    bool polls, in_stream;
+    bool polls, in_stream, has_room;
+    int64_t next_room_check;
     unsigned polls_to_skip, backoff;
 };
 
@@ -85,8 +89,18 @@ static bool serve_escorted(void *context, bool *served) {
     return !reader->loop->stopping && reader->streak >= ESCORT_AFTER / 8;
 }
 
+// Both ways of saving a wake-up spend processor time, which must be spare.
+static bool may_spin(Loop *loop) {
+    if (!loop->polls || warm_is_busy(loop->mount->warmer)) return false;
+    if (loop->main.last_request >= loop->next_room_check) {
+        loop->has_room = processors_suffice();
+        loop->next_room_check = loop->main.last_request + ROOM_CHECK_TIME / (loop->has_room ? 1 : 4);
+    }
+    return loop->has_room;
+}
+
 static void hand_over(Loop *loop) {
-    if (!escort_is_ready(loop->escort)) return;
+    if (!may_spin(loop) || !escort_is_ready(loop->escort)) return;
     loop->escorting.caller = loop->main.caller;
     loop->escorting.streak = loop->main.streak;
     escort_run(loop->escort, loop->main.caller);
@@ -95,7 +109,7 @@ static void hand_over(Loop *loop) {
 
 // Polling that finds nothing is wasted, or is keeping the caller off this processor, so it backs off.
 static bool poll_for_request(Loop *loop) {
-    if (!loop->polls || !loop->in_stream || warm_is_busy(loop->mount->warmer)) return false;
+    if (!loop->in_stream || !may_spin(loop)) return false;
     if (loop->polls_to_skip) {
         loop->polls_to_skip--;
         return false;
@@ -138,8 +152,7 @@ static void *run(void *context) {
     Loop *loop = context;
     while (!loop->stopping) {
         if (!serve_one(&loop->main) && !poll_for_request(loop) && !loop->stopping) sleep_until_needed(loop);
-        if (loop->polls && loop->main.streak >= ESCORT_AFTER && !warm_is_busy(loop->mount->warmer))
-            hand_over(loop);
+        if (loop->main.streak >= ESCORT_AFTER) hand_over(loop);
     }
     eventfd_write(loop->ended_fd, 1);
     return NULL;
@@ -149,7 +162,9 @@ Loop *loop_start(Mount *mount, GError **error) {
     Loop *loop = g_new0(Loop, 1);
     loop->mount = mount;
     loop->main.loop = loop->escorting.loop = loop;
-    loop->polls = !mount->options->no_polling && g_get_num_processors() > 1;
+    cpu_set_t allowed;
+    loop->polls = !mount->options->no_polling && !sched_getaffinity(0, sizeof allowed, &allowed) &&
+                  CPU_COUNT(&allowed) > 1;
     loop->escort = escort_new(serve_escorted, &loop->escorting, fuse_session_fd(mount->session));
     loop->stop_fd = eventfd(0, EFD_CLOEXEC);
     loop->ended_fd = eventfd(0, EFD_CLOEXEC);

@@ -1,0 +1,83 @@
+"""What polling and warming cost: CPU time when idle, and speed and worst delays on a machine that is busy."""
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from measure import enter_mount_namespace, mounted, scratch, sh
+from peers import prepare, run_row
+
+RUNS = 3
+SETTINGS = {"default": [], "both off": ["--no-polling", "--no-warming"]}
+
+
+def cpu_seconds(mnt):
+    """Of the daemon and its helper."""
+    daemon = json.loads(sh("bundlefs", "status", "--json", mnt))["pid"]
+    processes = [daemon, *Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()]
+    return lambda: sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in processes)  # clock_getcpuclockid
+
+
+@contextlib.contextmanager
+def every_core_busy():
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+
+
+def worst_delay(mnt):
+    """Milliseconds of the slowest lookup, while other work takes every core and gives it back."""
+    worst = 0
+    for burst in range(10):
+        with every_core_busy() if burst % 2 else contextlib.nullcontext():
+            for number in range(3000):
+                start = time.perf_counter()
+                os.path.exists(f"{mnt}/{burst}-{number}")
+                worst = max(worst, time.perf_counter() - start)
+    return worst * 1000
+
+
+def measure(work, archive, row, options):
+    samples = []
+    for _ in range(RUNS):
+        with mounted(work, archive, *options) as mnt:
+            used = cpu_seconds(mnt)
+            before = used()
+            samples.append((run_row(row, mnt, work)[0], used() - before))
+    return "{:8.3f} ({:5.3f})".format(*map(statistics.median, zip(*samples)))
+
+
+def main():
+    enter_mount_namespace()
+    with scratch() as work:
+        archive = prepare(Path(sys.argv[1]), "tar", work, with_peers=False)
+        print(f"{'seconds (daemon CPU)':22}" + "".join(f"{name:>18}" for name in SETTINGS))
+        for label, load in [("quiet", contextlib.nullcontext), ("busy", every_core_busy)]:
+            for row in ["walk", "probe", "load"]:
+                with load():
+                    cells = [measure(work, archive, row, options) for options in SETTINGS.values()]
+                print(f"{row + ', ' + label:22}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
+        delays = []
+        for options in SETTINGS.values():
+            with mounted(work, archive, *options) as mnt:
+                delays.append(worst_delay(mnt))
+        print(f"{'worst lookup, ms':22}" + "".join(f"{delay:18.1f}" for delay in delays))
+        with mounted(work, archive) as mnt:
+            used = cpu_seconds(mnt)
+            run_row("load", mnt, work)
+            time.sleep(1)
+            before = used()
+            time.sleep(3)
+            print(f"CPU time in 3 idle seconds: {(used() - before) * 1000:.2f} ms")
+
+
+if __name__ == "__main__":
+    main()
