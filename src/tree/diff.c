@@ -51,7 +51,12 @@ static bool diff_entries(const Differ *differ, const TreeEntry *a, const TreeEnt
     if (a && b && have_same_versions(a->node, b->node)) return true;
     if (a && b && !respelled && !compare_entries(differ, a, b, &same, error))
         return fail_within(error, "%s: ", path);
-    if (!same && !differ->visit(differ->context, &(Difference){!a ? 'A' : !b ? 'D' : 'M', path, a, b}, error))
+    if (!same && !differ->visit(differ->context,
+                                &(Difference){(char)(!a   ? 'A'
+                                                     : !b ? 'D'
+                                                          : 'M'),
+                                              path, a, b},
+                                error))
         return false;
     return diff_directories(differ, directory_of(a), directory_of(b), path, error);
 }

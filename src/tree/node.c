@@ -1,10 +1,11 @@
 #include "tree/internal.h"
 
 #include "base/clock.h"
+#include "base/limits.h"
 #include "base/path.h"
 
 #define DIRECTORY_SIZE 4096
-#define PREFERRED_READ (128 * 1024)
+#define PREFERRED_READ (128 * KIB)
 
 // Starts with one hold.
 Node *node_new(Tree *tree, mode_t mode, uint64_t ino) {

@@ -125,7 +125,7 @@ static Slot *record_version(Tree *tree, Branch *branch, const char *name, bool m
     if (!type) return slot;
     Version *version = g_new(Version, 1);
     *version = (Version){.branch = branch,
-                         .name = folded && strcmp(key, name) ? g_strdup(name) : NULL,
+                         .name = folded && strcmp(key, name) != 0 ? g_strdup(name) : NULL,
                          .entry = entry,
                          .type = type};
     slot_insert(slot, version);
