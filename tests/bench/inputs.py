@@ -2,9 +2,8 @@
 import contextlib
 import os
 import subprocess
-import sys
-import tempfile
-from pathlib import Path
+
+from measure import enter_mount_namespace, scratch
 
 RECIPES = {
     "tar": 'tar -cf "$2" --sort=name -C "$1" .',
@@ -22,11 +21,10 @@ def run(*argv, **options):
 @contextlib.contextmanager
 def workplace():
     """A scratch folder that also holds the cache directory, in a mount namespace of its own."""
-    if "BENCH_UNSHARED" not in os.environ:
-        os.execvpe("unshare", ["unshare", "-m", sys.executable, *sys.argv], os.environ | {"BENCH_UNSHARED": "1"})
-    with tempfile.TemporaryDirectory(prefix="bundlefs-bench-") as folder:
+    enter_mount_namespace()
+    with scratch() as folder:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
-        yield Path(folder)
+        yield folder
 
 
 def bundle_of(assets, kind, folder):
