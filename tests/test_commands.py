@@ -52,7 +52,8 @@ def test_cat_explains_what_it_cannot_write_and_never_leaves_the_tree(work):
 @pytest.mark.parametrize("command", [["cat", "a.tar", "a"], ["ls", "a.tar"]])
 def test_output_that_cannot_be_written_is_a_failure(work, command):
     make_tar(work / "a.tar", {"a": b"1"})
-    assert "No space" in run("sh", "-c", '"$@" > /dev/full', "-", PROGRAMS["plain"], *command, cwd=work, status=1).stderr
+    result = run("sh", "-c", '"$@" > /dev/full', "-", PROGRAMS["plain"], *command, cwd=work, status=1)
+    assert "No space" in result.stderr
 
 
 def test_extract_gives_tars_modes_and_times(work):

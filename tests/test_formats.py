@@ -205,6 +205,18 @@ def test_a_zstd_window_beyond_the_cap_is_refused_with_the_size_that_works(work):
     assert bundlefs("cat", work / "a.zst", "a", "--cache-size", "512M").stdout == "1"
 
 
+@pytest.mark.parametrize("command, size", [
+    (["xz", "--lzma2=preset=0,dict=12M"], "12M"), (["xz", "-T2", "--x86", "--lzma2=preset=0,dict=8M"], "8M"),
+    (["xz", "--format=lzma", "--lzma1=preset=0,dict=8M"], "8M"), (["lz4"], "8M"),
+])
+def test_other_windows_count_against_the_cap_once_they_are_used(work, command, size):
+    for name, content in {"small": b"1", "large": bytes(16 * MIB)}.items():
+        (work / name).write_bytes(pipe(command, tar_bytes({"a": content})))
+    assert bundlefs("ls", work / "small", "--cache-size=4M").stdout == "a\n"
+    assert f"--cache-size {size}" in refusal("ls", work / "large", "--cache-size=4M")
+    assert bundlefs("ls", work / "large", "--cache-size", size).stdout == "a\n"
+
+
 def test_skippable_and_empty_zstd_frames_are_passed_over(work):
     members = {"a": prose(100 * KIB)}
     data, skippable = tar_bytes(members), struct.pack("<II", 0x184D2A50, 3) + b"abc"

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import bundlefs, files_of, make_folder, make_tar, snapshot
+from harness import bundlefs, make_folder, make_tar, snapshot
 from samples import archive_of, extracted, refusal
 
 
@@ -36,7 +36,7 @@ def test_later_sources_win_and_directories_merge(merged, source):
 
 
 def test_markers_in_a_patch_hide_only_what_is_below_it(work, merged, source):
-    base = make_tar(work / "a.tar", {name: b"base" for name in ["gone", "back", "both", "tree/x", "opaque/old", "kept"]})
+    base = make_tar(work / "a.tar", dict.fromkeys(["gone", "back", "both", "tree/x", "opaque/old", "kept"], b"base"))
     patch = source("patch", {".wh.gone": b"", ".wh.back": b"", ".wh.both": b"", "both": b"patch", ".wh.tree": b"",
                              "opaque/.wh..wh..opq": b"", "opaque/new": b"patch", ".wh.never-there": b""})
     top = make_tar(work / "c.tar", {"back": b"top"})

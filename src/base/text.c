@@ -25,15 +25,19 @@ char *text_format_size(uint64_t size) {
     return g_str_to_ascii(text, "C"); // GLib puts a no-break space before the unit
 }
 
+// The bytes of the control character that `text` starts with, or 0. C1 controls take two in UTF-8.
+static size_t control_size(const uint8_t *text) {
+    return *text < ' ' || *text == 0x7f ? 1 : *text == 0xc2 && text[1] >= 0x80 && text[1] < 0xa0 ? 2 : 0;
+}
+
 char *text_printable(const char *text) {
     GString *printable = g_string_sized_new(strlen(text));
-    for (; *text; text++) {
-        if (text[0] == '\xc2' && (uint8_t)text[1] >= 0x80 && (uint8_t)text[1] < 0xa0) // a C1 control in UTF-8
-            g_string_append_printf(printable, "\\xc2\\x%02x", (uint8_t) * ++text);
-        else if (g_ascii_iscntrl(*text))
-            g_string_append_printf(printable, "\\x%02x", *text);
-        else
-            g_string_append_c(printable, *text);
+    for (const uint8_t *next = (const uint8_t *)text; *next;) {
+        const uint8_t *start = next;
+        while (!control_size(next)) next++;
+        g_string_append_len(printable, (const char *)start, next - start);
+        for (size_t size = *next ? control_size(next) : 0; size--;)
+            g_string_append_printf(printable, "\\x%02x", *next++);
     }
     return g_string_free(printable, false);
 }

@@ -37,7 +37,7 @@ static bool open_decoder(Store *store, Source *file, int windows_fd, Decoder **d
     *decoder = gzip_detect(head, length) ? gzip_decoder_new(file, windows_fd)
                : zstd_detect(file)       ? zstd_decoder_new(store, file)
                                          : NULL;
-    return *decoder || filter_decoder_open(file, decoder, error);
+    return *decoder || filter_decoder_open(store->blocks, file, decoder, error);
 }
 
 Feed *feed_new(Store *store, Source *file, int windows_fd, Progress *progress, GError **error) {

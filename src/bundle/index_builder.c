@@ -6,11 +6,16 @@
 
 #include <string.h>
 
+#define SLAB_SIZE (64 * KIB)
+
 typedef struct Item Item;
 struct Item {
-    Item *parent, *first_child, *next_sibling;
-    const char *name;
+    Item *parent;
+    // The children's names, or NULL. Members mostly follow their siblings, so a table for each directory
+    // stays in the processor's cache where one for all would not.
+    GHashTable *children;
     uint32_t inode; // hard links share one
+    char name[];
 };
 
 typedef struct {
@@ -20,34 +25,50 @@ typedef struct {
 } Inode;
 
 struct IndexBuilder {
-    Item root;
-    GHashTable *items; // by parent and name
+    Item *root;
+    size_t count;                // of items
+    GPtrArray *slabs, *families; // the items' memory, and their tables of children
+    size_t slab_used;
     GArray *inodes, *extents;
-    GStringChunk *text;
+    GStringChunk *targets;
     uint64_t text_size;
     struct timespec implied_mtime;
     bool with_digests;
-    GString *last_directory; // members mostly follow their siblings
+    GString *last_directory;
     Item *last_parent;
 };
 
-static guint item_hash(const void *key) {
-    const Item *item = key;
-    return (guint)(hash_bytes(item->name, strlen(item->name)) + ((uintptr_t)item->parent >> 4));
+static guint hash_name(const void *name) {
+    return (guint)hash_bytes(name, strlen(name));
 }
 
-static gboolean item_equal(const void *a, const void *b) {
-    const Item *x = a, *y = b;
-    return x->parent == y->parent && !strcmp(x->name, y->name);
+static Item *item_named(char *name) {
+    return name ? (Item *)(name - offsetof(Item, name)) : NULL;
+}
+
+static Item *new_item(IndexBuilder *builder, Item *parent, const char *name, uint32_t inode) {
+    size_t name_size = strlen(name) + 1;
+    size_t size = (sizeof(Item) + name_size + _Alignof(Item) - 1) / _Alignof(Item) * _Alignof(Item);
+    if (!builder->slabs->len || builder->slab_used + size > SLAB_SIZE) {
+        g_ptr_array_add(builder->slabs, g_malloc(MAX(size, SLAB_SIZE)));
+        builder->slab_used = 0;
+    }
+    Item *item = (Item *)((char *)builder->slabs->pdata[builder->slabs->len - 1] + builder->slab_used);
+    *item = (Item){parent, NULL, inode};
+    memcpy(item->name, name, name_size);
+    builder->slab_used += size;
+    builder->text_size += name_size;
+    builder->count++;
+    return item;
 }
 
 static Inode *inode_of(const IndexBuilder *builder, const Item *item) {
     return &g_array_index(builder->inodes, Inode, item->inode);
 }
 
-static const char *keep_text(IndexBuilder *builder, const char *text) {
+static const char *keep_target(IndexBuilder *builder, const char *text) {
     builder->text_size += strlen(text) + 1;
-    return g_string_chunk_insert(builder->text, text);
+    return g_string_chunk_insert(builder->targets, text);
 }
 
 static uint32_t add_inode(IndexBuilder *builder, const Member *member) {
@@ -57,7 +78,8 @@ static uint32_t add_inode(IndexBuilder *builder, const Member *member) {
                         .mtime = member->mtime.tv_sec,
                         .mtime_nanoseconds = (uint32_t)member->mtime.tv_nsec,
                         .mode = (uint16_t)(member->mode & ~(mode_t)(S_ISUID | S_ISGID))};
-    Inode inode = {entry, S_ISLNK(member->mode) ? keep_text(builder, member->target) : NULL, member->digest};
+    Inode inode = {entry, S_ISLNK(member->mode) ? keep_target(builder, member->target) : NULL,
+                   member->digest};
     if (member->extents) {
         inode.entry.sparse = true;
         inode.entry.at = builder->extents->len;
@@ -74,35 +96,37 @@ static uint32_t add_implied_directory(IndexBuilder *builder) {
 
 IndexBuilder *index_builder_new(struct timespec implied_mtime, bool with_digests) {
     IndexBuilder *builder = g_new0(IndexBuilder, 1);
-    builder->items = g_hash_table_new_full(item_hash, item_equal, g_free, NULL);
+    builder->slabs = g_ptr_array_new_with_free_func(g_free);
+    builder->families = g_ptr_array_new_with_free_func((GDestroyNotify)g_hash_table_unref);
     builder->inodes = g_array_new(false, false, sizeof(Inode));
     builder->extents = g_array_new(false, false, sizeof(Extent));
-    builder->text = g_string_chunk_new(64 * KIB);
+    builder->targets = g_string_chunk_new(64 * KIB);
     builder->implied_mtime = implied_mtime;
     builder->with_digests = with_digests;
     builder->last_directory = g_string_new("");
-    builder->root = (Item){.name = "", .inode = add_implied_directory(builder)};
+    builder->root = new_item(builder, NULL, "", add_implied_directory(builder));
     return builder;
 }
 
 void index_builder_free(IndexBuilder *builder) {
-    g_hash_table_unref(builder->items);
+    g_ptr_array_unref(builder->families);
+    g_ptr_array_unref(builder->slabs);
     g_array_unref(builder->inodes);
     g_array_unref(builder->extents);
-    g_string_chunk_free(builder->text);
+    g_string_chunk_free(builder->targets);
     g_string_free(builder->last_directory, true);
     g_free(builder);
 }
 
-static Item *find_child(const IndexBuilder *builder, Item *parent, const char *name) {
-    return g_hash_table_lookup(builder->items, &(Item){.parent = parent, .name = name});
+static Item *find_child(const Item *parent, const char *name) {
+    return parent->children ? item_named(g_hash_table_lookup(parent->children, name)) : NULL;
 }
 
 static Item *add_child(IndexBuilder *builder, Item *parent, const char *name, uint32_t inode) {
-    Item *item = g_new(Item, 1);
-    *item = (Item){parent, NULL, parent->first_child, keep_text(builder, name), inode};
-    parent->first_child = item;
-    g_hash_table_add(builder->items, item);
+    Item *item = new_item(builder, parent, name, inode);
+    if (!parent->children)
+        g_ptr_array_add(builder->families, parent->children = g_hash_table_new(hash_name, g_str_equal));
+    g_hash_table_add(parent->children, item->name);
     return item;
 }
 
@@ -110,7 +134,7 @@ static Item *add_child(IndexBuilder *builder, Item *parent, const char *name, ui
 static Item *enter(IndexBuilder *builder, Item *directory, const char *path, int *hops, GError **error) {
     g_auto(GStrv) names = g_strsplit(path, "/", 0);
     for (char **name = names; directory && *name; name++) {
-        Item *child = find_child(builder, directory, *name);
+        Item *child = find_child(directory, *name);
         if (!child) child = add_child(builder, directory, *name, add_implied_directory(builder));
         const Inode *inode = inode_of(builder, child);
         g_autofree char *target =
@@ -137,7 +161,7 @@ static Item *parent_of(IndexBuilder *builder, const char *path, const char **nam
     GString *last = builder->last_directory;
     if (!builder->last_parent || last->len != length || memcmp(last->str, path, length) != 0) {
         g_string_append_len(g_string_truncate(last, 0), path, (gssize)length);
-        builder->last_parent = enter(builder, &builder->root, last->str, &(int){0}, error);
+        builder->last_parent = enter(builder, builder->root, last->str, &(int){0}, error);
     }
     return builder->last_parent;
 }
@@ -149,7 +173,7 @@ static bool inode_for(IndexBuilder *builder, const Member *member, uint32_t *ino
     }
     const char *name;
     Item *parent = parent_of(builder, member->link, &name, NULL);
-    const Item *first = parent ? find_child(builder, parent, name) : NULL;
+    const Item *first = parent ? find_child(parent, name) : NULL;
     if (!first || S_ISDIR(inode_of(builder, first)->entry.mode))
         return fail(error, ENOENT, "it is a hard link to '%s', which is not an earlier file", member->link);
     if (member->link_has_data) {
@@ -163,7 +187,7 @@ static bool inode_for(IndexBuilder *builder, const Member *member, uint32_t *ino
 static bool check_limits(const IndexBuilder *builder, const Member *member, GError **error) {
     uint64_t size = builder->text_size + (uint64_t)builder->extents->len * sizeof(Extent) +
                     (uint64_t)builder->inodes->len * (sizeof(IndexEntry) + sizeof(Digest));
-    if (MAX(builder->inodes->len, g_hash_table_size(builder->items)) + LIMIT_DEPTH > LIMIT_MEMBERS)
+    if (MAX(builder->inodes->len, builder->count) + LIMIT_DEPTH > LIMIT_MEMBERS)
         return fail(error, EFBIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
     if (size > LIMIT_INDEX) return fail(error, EFBIG, "the index is larger than the limit of 3 GiB");
     if (!index_holds_type(member->mode)) return fail(error, EIO, "damaged: its type is unknown");
@@ -178,9 +202,9 @@ bool index_builder_add(IndexBuilder *builder, const Member *member, GError **err
     if (!check_limits(builder, member, error) || !inode_for(builder, member, &inode, error)) return false;
     Item *parent = parent_of(builder, member->path, &name, error);
     if (!parent) return false;
-    Item *earlier = *name ? find_child(builder, parent, name) : parent;
+    Item *earlier = *name ? find_child(parent, name) : parent;
     if (!earlier) return add_child(builder, parent, name, inode);
-    if ((earlier->first_child || !*name) && (member->link || !S_ISDIR(member->mode)))
+    if ((earlier->children || !*name) && (member->link || !S_ISDIR(member->mode)))
         return fail(error, EISDIR, "it would replace a directory that is not empty");
     earlier->inode = inode;
     builder->last_parent = NULL;
@@ -222,8 +246,12 @@ static uint32_t append_string(char *strings, uint32_t *used, const char *text) {
 static void enqueue_children(const IndexBuilder *builder, const Item *directory, IndexEntry *entry,
                              const Item **order, size_t *queued) {
     entry->at = *queued;
-    for (const Item *child = directory->first_child; child; child = child->next_sibling) {
-        order[(*queued)++] = child;
+    entry->size = 0;
+    if (!directory->children) return;
+    GHashTableIter children;
+    g_hash_table_iter_init(&children, directory->children);
+    for (void *name; g_hash_table_iter_next(&children, &name, NULL);) {
+        const Item *child = order[(*queued)++] = item_named(name);
         entry->count += S_ISDIR(inode_of(builder, child)->entry.mode);
     }
     entry->size = *queued - entry->at;
@@ -231,9 +259,9 @@ static void enqueue_children(const IndexBuilder *builder, const Item *directory,
 }
 
 GBytes *index_builder_finish(IndexBuilder *builder, IndexHeader facts, GBytes *frames) {
-    size_t count = g_hash_table_size(builder->items) + 1, size = sizeof facts;
+    size_t count = builder->count, size = sizeof facts;
     const size_t sizes[SECTION_COUNT] = {
-        count * sizeof(IndexEntry), builder->text_size + 1, builder->extents->len * sizeof(Extent),
+        count * sizeof(IndexEntry), builder->text_size, builder->extents->len * sizeof(Extent),
         frames ? g_bytes_get_size(frames) : 0, builder->with_digests ? count * sizeof(Digest) : 0};
     for (int i = 0; i < SECTION_COUNT; size += (sizes[i++] + 7) / 8 * 8) {
         facts.sections[i].offset = size;
@@ -253,7 +281,7 @@ GBytes *index_builder_finish(IndexBuilder *builder, IndexHeader facts, GBytes *f
                sizes[SECTION_FRAMES]);
 
     g_autofree const Item **order = g_new(const Item *, count);
-    order[0] = &builder->root;
+    order[0] = builder->root;
     uint32_t used = 0;
     for (size_t i = 0, queued = 1; i < queued; i++) {
         Inode *inode = inode_of(builder, order[i]);

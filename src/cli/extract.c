@@ -16,8 +16,9 @@ static bool run(const Invocation *invocation, GError **error) {
     const Settings *settings = invocation->settings;
     if (!settings->directory) return fail(error, EUSAGE, "name the target with -C");
     g_auto(Sources) sources = {0};
-    return sources_open(&sources, invocation, invocation->count, false, error) &&
-           tree_extract(sources.tree, settings->directory, invocation->progress, error);
+    if (!sources_open(&sources, invocation, invocation->count, false, error)) return false;
+    block_cache_expect_one_pass(sources.store->blocks, g_get_num_processors());
+    return tree_extract(sources.tree, settings->directory, invocation->progress, error);
 }
 
 const Command extract_command = {

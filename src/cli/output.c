@@ -9,7 +9,9 @@ const Option json_options[] = {
 
 void output_path(const char *before, const char *path, const char *after) {
     g_autofree char *printable = text_printable(path);
-    printf("%s%s%s\n", before, printable, after);
+    fputs(before, stdout);
+    fputs(printable, stdout);
+    puts(after);
 }
 
 static void print_json(json_t *value) {

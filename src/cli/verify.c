@@ -27,6 +27,7 @@ static bool verify_directory(const Sources *sources, Layer *layer, GError **erro
 static bool run(const Invocation *invocation, GError **error) {
     g_auto(Sources) sources = {0};
     if (!sources_open(&sources, invocation, invocation->count, true, error)) return false;
+    block_cache_expect_one_pass(sources.store->blocks, 1);
     for (guint i = 0; i < sources.stack->len; i++) {
         Layer *layer = sources.stack->pdata[i];
         const Bundle *bundle = layer->bundle;

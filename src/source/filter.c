@@ -7,12 +7,15 @@
 #include <string.h>
 
 #define STEP (64 * KIB)
+#define XZ_STREAM_HEADER 12
 
 typedef struct {
     Decoder decoder;
     Source *file;
     struct archive *archive;
     GError *read_error;
+    BlockCache *cache;
+    uint64_t window, decoded;
     uint8_t input[STEP];
 } FilterDecoder;
 
@@ -39,8 +42,34 @@ static bool filter_next(Decoder *decoder, const uint8_t **data, size_t *length, 
     FilterDecoder *filter = (FilterDecoder *)decoder;
     la_int64_t offset;
     int result = archive_read_data_block(filter->archive, (const void **)data, length, &offset);
+    if (result != ARCHIVE_OK && result != ARCHIVE_EOF) return fail_filter(filter, error);
     if (result == ARCHIVE_EOF) *length = 0;
-    return result == ARCHIVE_OK || result == ARCHIVE_EOF || fail_filter(filter, error);
+    // A small file touches little of a large window.
+    filter->decoded += *length;
+    return decoder_reserve_window(decoder, filter->cache, MIN(filter->decoded, filter->window),
+                                  filter->window, error);
+}
+
+// The last filter of xz's first block is LZMA2: its number, the size of its settings, and the window.
+static uint64_t xz_window(const uint8_t *head) {
+    const uint8_t *block = head + XZ_STREAM_HEADER;
+    for (int at = *block * 4 - 3; at >= 2; at--)
+        if (block[at] == 0x21 && block[at + 1] == 1 && block[at + 2] <= 40)
+            return (uint64_t)(2 | (block[at + 2] & 1)) << (block[at + 2] / 2 + 11);
+    return 0;
+}
+
+// libarchive neither reports nor limits the memory of its decoders.
+static uint64_t declared_window(const FilterDecoder *filter) {
+    uint8_t head[XZ_STREAM_HEADER + KIB] = "";
+    source_read(filter->file, head, MIN(sizeof head, filter->file->size), 0, PACE_WAIT, NULL);
+    switch (archive_filter_code(filter->archive, 0)) {
+    case ARCHIVE_FILTER_XZ: return xz_window(head);
+    case ARCHIVE_FILTER_LZMA: return head[1] + head[2] * 256ULL + head[3] * 64 * KIB + head[4] * 16 * MIB;
+    case ARCHIVE_FILTER_LZIP: return (uint64_t)1 << (head[5] & 31);
+    case ARCHIVE_FILTER_LZ4: return 2 * (KIB << 2 * (head[5] >> 4 & 7)) / 4; // a block in, and a block out
+    default: return 0;
+    }
 }
 
 static void filter_free(Decoder *decoder) {
@@ -67,7 +96,7 @@ static struct archive *new_reader(void) {
     return archive;
 }
 
-bool filter_decoder_open(Source *file, Decoder **decoder, GError **error) {
+bool filter_decoder_open(BlockCache *cache, Source *file, Decoder **decoder, GError **error) {
     FilterDecoder *filter = g_new0(FilterDecoder, 1);
     filter->decoder = (Decoder){filter_next, filter_free, .frames = g_array_new(false, false, sizeof(Frame)),
                                 .too_coarse = true};
@@ -78,6 +107,8 @@ bool filter_decoder_open(Source *file, Decoder **decoder, GError **error) {
     if (archive_read_open(filter->archive, filter, NULL, read_input, NULL) != ARCHIVE_OK ||
         archive_read_next_header(filter->archive, &entry) != ARCHIVE_OK)
         return fail_filter(filter, error);
+    filter->cache = cache;
+    filter->window = declared_window(filter);
     *decoder = archive_filter_count(filter->archive) > 1 ? g_steal_pointer(&owned) : NULL;
     return true;
 }

@@ -3,5 +3,5 @@
 
 #include "source/decoder.h"
 
-// Sets `decoder` to NULL when the file has none of them.
-bool filter_decoder_open(Source *file, Decoder **decoder, GError **error);
+// Sets `decoder` to NULL when the file has none of them. Its window counts against the cache's cap.
+bool filter_decoder_open(BlockCache *cache, Source *file, Decoder **decoder, GError **error);

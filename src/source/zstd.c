@@ -9,8 +9,6 @@
 
 #define STEP (128 * KIB)
 #define MAX_LEADING_SKIPPABLE_FRAMES 16
-// Windows up to zstd's own default fit in the memory that is allowed beside the cap.
-#define FREE_WINDOW (2 * MIB)
 
 typedef struct {
     Decoder decoder;
@@ -18,7 +16,6 @@ typedef struct {
     Source *file;
     ZSTD_DCtx *context;
     XXH3_state_t *hash;
-    uint64_t set_aside;
     bool in_frame;
     Frame frame;
     uint64_t frame_size;
@@ -40,17 +37,6 @@ uint64_t zstd_frame_limit(Store *store) {
     return MIN(LIMIT_FRAME, block_cache_stats(store->blocks).capacity / 4);
 }
 
-static bool reserve_window(ZstdDecoder *zstd, uint64_t window, GError **error) {
-    if (window <= MAX(zstd->set_aside, FREE_WINDOW)) return true;
-    if (window > block_cache_stats(zstd->store->blocks).capacity)
-        return fail(error, ENOMEM,
-                    "its zstd window does not fit in memory; use --cache-size %" PRIu64 "M or more",
-                    (window - 1) / MIB + 1);
-    block_cache_set_aside(zstd->store->blocks, (int64_t)(window - zstd->set_aside));
-    zstd->set_aside = window;
-    return true;
-}
-
 static bool start_frame(ZstdDecoder *zstd, GError **error) {
     uint8_t head[ZSTD_FRAMEHEADERSIZE_MAX];
     uint64_t offset = zstd->decoder.consumed;
@@ -63,8 +49,9 @@ static bool start_frame(ZstdDecoder *zstd, GError **error) {
     zstd->frame_size = 0;
     zstd->in_frame = true;
     XXH3_64bits_reset(zstd->hash);
-    return header.frameType == ZSTD_skippableFrame ||
-           reserve_window(zstd, MIN(header.windowSize, header.frameContentSize), error);
+    uint64_t window =
+        header.frameType == ZSTD_skippableFrame ? 0 : MIN(header.windowSize, header.frameContentSize);
+    return decoder_reserve_window(&zstd->decoder, zstd->store->blocks, window, window, error);
 }
 
 static void end_frame(ZstdDecoder *zstd) {
@@ -114,7 +101,6 @@ static void zstd_free(Decoder *decoder) {
     ZstdDecoder *zstd = (ZstdDecoder *)decoder;
     ZSTD_freeDCtx(zstd->context);
     XXH3_freeState(zstd->hash);
-    block_cache_set_aside(zstd->store->blocks, -(int64_t)zstd->set_aside);
     g_free(zstd);
 }
 

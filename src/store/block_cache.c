@@ -8,6 +8,7 @@
 // Hits that closely follow a fill are one reader working through the block, not a sign of reuse.
 #define FILLS_BEFORE_REUSE 16
 #define SPARES_KEPT 16
+#define KEPT_PER_READER 4
 #define FILLS_REMEMBERED 4096
 
 // Memory is mapped, not taken from malloc, so that what is counted is what the process holds.
@@ -34,6 +35,7 @@ struct BlockCache {
     GQueue spares, once, reused; // blocks that nobody holds, newest first
     int64_t capacity, set_aside, mapped, held, reused_bytes;
     uint64_t hits, misses;
+    guint most_once;
     PastFill past[FILLS_REMEMBERED];
     _Atomic uint64_t owners;
 };
@@ -52,6 +54,7 @@ BlockCache *block_cache_new(uint64_t capacity) {
     BlockCache *cache = g_new0(BlockCache, 1);
     cache->blocks = g_hash_table_new(block_hash, block_equal);
     cache->capacity = (int64_t)capacity;
+    cache->most_once = G_MAXUINT;
     return cache;
 }
 
@@ -133,6 +136,11 @@ static void release(BlockCache *cache, Block *block) {
                                            : &cache->once,
                            &block->link);
     if (block->listed && block->reused) cache->reused_bytes += (int64_t)block->mapped;
+    if (cache->once.length > cache->most_once) {
+        GList *oldest = g_queue_pop_tail_link(&cache->once);
+        unlist(cache, oldest->data);
+        g_queue_push_head_link(&cache->spares, oldest);
+    }
     if (cache->spares.length > SPARES_KEPT) unmap(cache, evict(cache));
     g_cond_broadcast(&cache->changed);
 }
@@ -204,6 +212,11 @@ bool block_cache_read(BlockCache *cache, const BlockRequest *request, void *buff
     block->unread -= MIN(block->unread, length);
     release(cache, block);
     return true;
+}
+
+void block_cache_expect_one_pass(BlockCache *cache, unsigned readers) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    cache->most_once = readers * KEPT_PER_READER;
 }
 
 void block_cache_set_aside(BlockCache *cache, int64_t bytes) {

@@ -34,6 +34,10 @@ BlockCacheStats block_cache_stats(BlockCache *cache);
 bool block_cache_read(BlockCache *cache, const BlockRequest *request, void *buffer, size_t length,
                       size_t offset, Pace pace, GError **error);
 
+// Says that from now on this many threads each read forwards, once. Their blocks' memory is then used again
+// at once, which costs less than new memory up to the cap.
+void block_cache_expect_one_pass(BlockCache *cache, unsigned readers);
+
 // Lowers the cap for blocks by memory that is held elsewhere, such as a decoder's window. A negative
 // amount gives it back.
 void block_cache_set_aside(BlockCache *cache, int64_t bytes);

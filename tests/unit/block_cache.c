@@ -136,6 +136,13 @@ static void test_set_aside(Fixture *fixture, const void *data G_GNUC_UNUSED) {
     g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, CAPACITY);
 }
 
+static void test_one_pass(Fixture *fixture, const void *data G_GNUC_UNUSED) {
+    block_cache_expect_one_pass(fixture->cache, 1);
+    read_range(fixture, 0, 200);
+    g_assert_cmpuint(read_range(fixture, 199, 1), ==, 0);
+    g_assert_cmpuint(block_cache_stats(fixture->cache).used, <=, 8 * BLOCK);
+}
+
 #define ADD(name, test) g_test_add("/block-cache/" name, Fixture, NULL, set_up, test, tear_down)
 
 int main(int argc, char **argv) {
@@ -147,5 +154,6 @@ int main(int argc, char **argv) {
     ADD("a-failed-fill-is-not-kept", test_failure);
     ADD("a-quick-read-never-waits-for-a-slow-fill", test_quick);
     ADD("memory-set-aside-lowers-the-cap", test_set_aside);
+    ADD("one-pass-keeps-only-the-last-blocks", test_one_pass);
     return g_test_run();
 }
