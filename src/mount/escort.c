@@ -131,8 +131,7 @@ void escort_run(Escort *escort, pid_t thread) {
         processor = processor_of(thread, &running);
         empty = escort->served == before ? empty + 1 : 0;
         before = escort->served;
-        bool someone_waits =
-            empty && (!running || poll(&(struct pollfd){escort->requests_fd, POLLIN, 0}, 1, 0));
+        someone_waits = empty && (!running || poll(&(struct pollfd){escort->requests_fd, POLLIN, 0}, 1, 0));
         if (someone_waits || empty > MOST_EMPTY_WATCHES) break;
     }
     escort->wanted = false;
