@@ -97,7 +97,8 @@ def edit_through_mount(rng, root):
     try:
         edit()
     except OSError as error:
-        assert error.errno in PASSING_ERRORS | {errno.EEXIST, errno.ENOTEMPTY, errno.ESTALE}
+        # rmtree gives no errno for a directory that has just become a link.
+        assert error.errno in PASSING_ERRORS | {errno.EEXIST, errno.ENOTEMPTY, errno.ESTALE, None}
 
 
 @pytest.mark.parametrize("seed, build, options, limit", [
@@ -123,7 +124,7 @@ def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount,
         stack.callback(stop.set)
         feed, before = None, expected()
         for number in range(ROUNDS):
-            if number == ROUNDS // 2:  # a follower keeps the whole tree loaded, which is another path
+            if number == ROUNDS // 2 and not limit:  # with a follower the whole tree stays loaded
                 feed = stack.enter_context(watch(game))
             for _ in range(rng.randrange(8)):
                 edit_directly(rng, rng.choice([loose, loose, folder]), work / "outside")
@@ -159,4 +160,29 @@ def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount,
     bundlefs("commit", game, "-o", work / "patch.tar", build=build)
     patched = mount(*bundles, folder, *([work / "2.tar"] if extra else []), work / "patch.tar", *options)
     assert snapshot(patched, modes=True) == expected()
+    game.unmount()
+
+
+def write_at_random(seed, root):
+    rng = random.Random(seed)
+    for _ in range(ROUNDS * 4):
+        edit_through_mount(rng, root)
+
+
+@pytest.mark.parametrize("seed, build", [(6, "asan"), (7, "tsan")])
+def test_concurrent_writers_leave_the_tree_that_the_disk_describes(work, mount, seed, build):
+    rng, loose = random.Random(FIRST_SEED + seed), work / "loose"
+    bundle = make_tar(work / "game.tar", members := random_layer(rng))
+    game = mount(bundle, "--loose", loose, build=build)
+    writers = [multiprocessing.Process(target=write_at_random, args=(rng.random(), game.path)) for _ in range(4)]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        edit_directly(rng, loose, work / "outside")
+        if rng.random() < 0.2:
+            swap_bundle(bundle, members := random_layer(rng))
+            bundlefs("revert", "--force", game, status=None)  # so that there is more to copy up
+    assert [writer.exitcode for writer in writers] == [0] * 4
+    bundlefs("layers", game, "refresh")
+    assert snapshot(game, modes=True) == merge(with_modes(members), snapshot(loose, modes=True))
     game.unmount()

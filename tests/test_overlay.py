@@ -352,3 +352,16 @@ def test_warming_never_puts_old_bytes_over_an_edit(work, mount, build):
     assert files_of(game) == expected
     assert game.status()["bytes_warmed"]
     game.unmount()
+
+
+def test_a_file_that_a_swap_adds_during_a_directory_rename_is_not_lost(work, mount):
+    members = {f"d/{number}": b"x" for number in range(1000)}
+    game = mount(make_tar(work / "game.tar", members), "--loose", work / "loose")
+    patch = make_tar(work / "patch.tar", {"d/late": b"late"})
+    mover = threading.Thread(target=os.rename, args=(game / "d", game / "e"))
+    mover.start()
+    eventually((work / "loose/d/0").exists)
+    bundlefs("layers", game, "add", patch)
+    in_time = not (work / "loose/e").exists()
+    mover.join()
+    assert len(os.listdir(game / "e")) >= 1000 + in_time

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness import bundlefs, make_folder, make_tar, snapshot
-from overlay_tools import LIBC, checked, rename_with_flags
+from overlay_tools import LIBC, as_user, checked, rename_with_flags
 
 NAMES = ["a", "b", "c", "d", "é", "n" * 255]
 STEPS = int(os.environ.get("BUNDLEFS_STEPS", 1500))
@@ -65,7 +65,7 @@ class Side:
         os.rmdir(self.root / step.path)
 
     def empty(self, step):
-        for child in sorted((self.root / step.path).iterdir()):
+        for child in sorted((self.root / step.path).iterdir(), key=lambda path: path.name.lower()):
             child.unlink()
 
     def unlink(self, step):
@@ -93,7 +93,7 @@ class Side:
         return describe(os.lstat(self.root / step.path))
 
     def list(self, step):
-        return sorted((entry.name, entry.is_symlink()) for entry in os.scandir(self.root / step.path))
+        return sorted((entry.name.lower(), entry.is_symlink()) for entry in os.scandir(self.root / step.path))
 
     def open(self, step):
         self.close(step)
@@ -137,11 +137,11 @@ OPERATIONS = [name for name in vars(Side) if not name.startswith("_")] + ["renam
 
 
 class Step:
-    def __init__(self, rng, paths):
+    def __init__(self, rng, paths, modes):
         self.operation = rng.choice(OPERATIONS)
         self.path, self.other = (self.choose_path(rng, paths, known) for known in (0.75, 0.3))
         self.data, self.offset = random_bytes(rng), rng.choice([0, 1, 4095, 4096, 70_000, 200_000])
-        self.mode, self.file = rng.choice([0o755, 0o700, 0o644, 0o444]), rng.randrange(4)
+        self.mode, self.file = rng.choice(modes), rng.randrange(4)
         self.flags = rng.choice([0, 0, 0, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_TRUNC])
 
     @staticmethod
@@ -202,24 +202,36 @@ def make_sources(work, rng):
     return [make_tar(work / "0.tar", layers[0]), make_tar(work / "1.tgz", layers[1], "w:gz"), work / "layer"]
 
 
-@pytest.mark.parametrize("seed, build, options, limit", [
-    (1, "plain", [], None), (2, "plain", ["--real-opens"], None), (3, "plain", [], few_descriptors),
-    (4, "plain", ["--ignore-case"], None), (5, "asan", [], None), (6, "asan", ["--real-opens"], few_descriptors)])
-def test_random_operations_give_what_a_plain_directory_gives(work, mount, seed, build, options, limit):
-    rng = random.Random(FIRST_SEED + seed)
-    sources, plain = make_sources(work, rng), work / "plain"
-    game = mount(*sources, "--loose", work / "loose", *options, build=build, preexec_fn=limit)
-    sides, identities, history = [Side(plain), Side(game.path)], Identities(), []
-    layer_before = snapshot(work / "layer", modes=True)
+class AnySpelling:
+    """A root under which each name is given in a random case."""
+
+    def __init__(self, root, rng):
+        self.root, self.rng = root, rng
+
+    def __truediv__(self, path):
+        return self.root.joinpath(*(self.rng.choice([name, name.upper()]) for name in path.split("/")))
+
+
+def folded_snapshot(root):
+    return {path.lower(): entry for path, entry in snapshot(root, modes=True).items()}
+
+
+def exercise(rng, game, plain):
+    """Applies the same operations to both, and compares each outcome and now and then the whole trees."""
+    is_root = os.getuid() == 0
+    modes = [0o755, 0o700, 0o644, 0o444] if is_root else [0o755, 0o700, 0o700, 0o555]
+    sides = [Side(plain), Side(AnySpelling(game.path, rng) if "--ignore-case" in game.arguments else game.path)]
+    identities, history = Identities(), []
 
     def compare_trees():
         paths = paths_in(plain)
-        assert snapshot(game, modes=True) == snapshot(plain, modes=True), history[-30:]
+        assert folded_snapshot(game) == folded_snapshot(plain), str(history[-30:])
         for path in paths:
-            assert describe(os.lstat(game / path)) == describe(os.lstat(plain / path)), (path, history[-30:])
+            assert describe(os.lstat(game / path)) == describe(os.lstat(plain / path)), f"{path} {history[-30:]}"
         identities.check(plain, game, paths)
 
     def close_files():
+        identities.clear()
         for side in sides:
             while side.files:
                 os.close(side.files.popitem()[1])
@@ -228,24 +240,42 @@ def test_random_operations_give_what_a_plain_directory_gives(work, mount, seed, 
         for number in range(STEPS):
             if number % 10 == 0:
                 paths = paths_in(plain)
-            history.append(step := Step(rng, paths))
-            assert step.outcome(sides[1]) == step.outcome(sides[0]), history[-30:]
-            if rng.random() < 0.02:
+            history.append(step := Step(rng, paths, modes))
+            assert step.outcome(sides[1]) == step.outcome(sides[0]), str(history[-30:])
+            if rng.random() < 0.02 and is_root:
                 game.forget()
             if rng.random() < 0.01:
                 compare_trees()
             if rng.random() < 0.004:
                 close_files()
-                identities.clear()
                 game.remount()
         compare_trees()
     finally:
         close_files()
-        identities.clear()
 
-    bundlefs("commit", game, "-o", work / "patch.tar.zst", build=build)
-    patched = mount(*sources, work / "patch.tar.zst", *options, build=build)
-    assert snapshot(patched, modes=True) == snapshot(plain, modes=True)
-    bundlefs("revert", "--force", game, build=build)
-    assert snapshot(game, modes=True) == snapshot(mount(*sources), modes=True)
+
+def check_seed(work, mount, seed, options, **settings):
+    rng = random.Random(FIRST_SEED + seed)
+    sources = make_sources(work, rng)
+    game = mount(*sources, "--loose", work / "loose", *options, **settings)
+    layer_before, tree_before = snapshot(work / "layer", modes=True), snapshot(work / "plain", modes=True)
+    exercise(rng, game, work / "plain")
+    bundlefs("commit", game, "-o", work / "patch.tar.zst", build=game.build)
+    patched = mount(*sources, work / "patch.tar.zst", *options, **settings)
+    assert snapshot(patched, modes=True) == snapshot(game, modes=True)
+    bundlefs("revert", "--force", game, build=game.build)
+    assert snapshot(game, modes=True) == tree_before
     assert snapshot(work / "layer", modes=True) == layer_before
+    patched.unmount()
+    game.unmount()
+
+
+@pytest.mark.parametrize("seed, build, options, limit", [
+    (1, "plain", [], None), (2, "plain", ["--real-opens"], None), (3, "plain", [], few_descriptors),
+    (4, "asan", ["--ignore-case"], None), (5, "asan", [], None), (6, "asan", ["--real-opens"], few_descriptors)])
+def test_random_operations_give_what_a_plain_directory_gives(work, mount, seed, build, options, limit):
+    check_seed(work, mount, seed, options, build=build, preexec_fn=limit)
+
+
+def test_random_operations_by_an_ordinary_user_do_too(work, mount):
+    as_user(work, lambda: check_seed(work, mount, 7, []))

@@ -282,11 +282,23 @@ static void move_node(Place *from, const char *name, Branch *to, const char *new
     disk_file_renamed(tree, node);
 }
 
+static bool shows_lower_files(const Dir *dir) {
+    for (guint i = 0; dir && i < dir->ordered->len; i++) {
+        const Slot *slot = dir->ordered->pdata[i];
+        if (slot->shown.layer &&
+            (!slot->shown.layer->loose || (slot->node && shows_lower_files(slot->node->dir))))
+            return true;
+    }
+    return false;
+}
+
 static bool move(Place *from, Place *to, const char *given_name, const char *given_new_name, bool replace,
                  GError **error) {
     Tree *tree = from->tree;
     bool directory = S_ISDIR(from->node->mode);
-    if (!is_loose(from->slot->top)) return fail_code(error, ESTALE);
+    // A swap or a revert during the copying brings files that would be left behind. The kernel tries again.
+    if (!is_loose(from->slot->top) || (has_lower_directory(from->slot) && shows_lower_files(from->node->dir)))
+        return fail_code(error, ESTALE);
     // Two spellings in the loose directory cannot move as one; mv then copies.
     const Version *second = from->slot->top->below;
     if (is_loose(second) && second->type != TYPE_MARKER) return fail_code(error, EXDEV);

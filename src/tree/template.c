@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "base/path.h"
+#include "bundle/release.h"
 
 #include <string.h>
 
@@ -82,8 +83,10 @@ static char *path_in_templates(Tree *tree, const Node *directory) {
     int depth = depth_within(tree, path, "", tree->options.template_dirs);
     for (guint i = 0; i < tree->stack->len; i++) {
         const Layer *layer = tree->stack->pdata[i];
-        int own = layer->bundle ? depth_within(tree, path, layer->prefix, layer->bundle->template_dirs) : -1;
-        depth = MAX(depth, own);
+        if (!layer->bundle) continue;
+        int own = depth_within(tree, path, layer->prefix, layer->bundle->template_dirs);
+        char **plain = layer->bundle->release ? release_plain_dirs(layer->bundle->release) : NULL;
+        if (own > depth && own > depth_within(tree, path, layer->prefix, plain)) depth = own;
     }
     g_auto(GStrv) names = g_strsplit(path, "/", 0);
     return depth < 0 ? NULL : g_strjoinv("/", names + depth);
