@@ -307,3 +307,34 @@ def test_reads_stay_right_after_the_helper_has_died(work, game, loose):
     assert files_of(game) == {"art/a": b"new", "art/b": b"old b", "art/deep/c": b"old c"}
     eventually(lambda: not game.status()["helper_running"])
     game.unmount()
+
+
+@pytest.mark.parametrize("build", ["asan", "tsan"])
+def test_the_loose_directory_may_be_removed_or_replaced_whole(work, mount, loose, build):
+    game = mount(make_tar(work / "game.tar", GAME), "--loose", loose, build=build)
+    (game / "art/a").write_bytes(b"mine")
+    shutil.rmtree(loose)
+    settle(game)
+    assert files_of(game) == GAME
+    (game / "art/b").write_bytes(b"saved")
+    assert files_of(loose) == {"art/b": b"saved"}
+    with Inotify(game, loose) as events:
+        loose.rename(work / "backup")
+        make_folder(work / "mod", {"art/b": b"other", "top": b"mod"}).rename(loose)
+        assert sorted(events.take()) == sorted(modified("art/b", "top"))
+    (game / "new").write_bytes(b"new")
+    assert files_of(game) == GAME | {"art/b": b"other", "top": b"mod", "new": b"new"}
+    assert files_of(work / "backup") == {"art/b": b"saved"}
+    game.unmount()
+
+
+@pytest.mark.parametrize("prefix", ["", "art/deep/"])
+def test_a_directory_layer_may_be_built_again_from_nothing(work, mount, prefix):
+    output = make_folder(work / "output", {"sub/x": b"0"})
+    game = mount(make_tar(work / "game.tar", GAME), f"{prefix}={output}" if prefix else output, build="asan")
+    for version in [{"sub/x": b"1", "y": b"y"}, {"sub/x": b"2"}]:
+        files_of(game)
+        shutil.rmtree(output)
+        make_folder(output, version)
+        settle(game)
+        assert files_of(game) == GAME | {prefix + name: content for name, content in version.items()}

@@ -139,6 +139,10 @@ def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount,
                 extra = None if extra else random_layer(rng)
                 bundlefs("layers", game, *(["add", make_tar(work / "2.tar", extra)] if extra else
                                            ["remove", work / "2.tar"]))
+            if rng.random() < 0.05 and not limit:
+                root = rng.choice([loose, folder])
+                remove(root) if rng.random() < 0.5 else root.rename(work / f"former{number}")
+                make_folder(work / "fresh", random_layer(rng)).rename(root)
             if rng.random() < 0.1:
                 game.forget()
             after = expected()

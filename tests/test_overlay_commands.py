@@ -100,6 +100,9 @@ def test_watch_prints_changes_from_every_layer(work, game):
         feed.wait_for("M art/deep/c")
         (game / "new").write_bytes(b"through the mount")
         feed.wait_for("A new")
+        with open(game / "new", "r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, 1 << 20)
+        feed.wait_for("M new")
         swap_bundle(work / "patch.tar", PATCH | {".wh.top": b"", "more/x": b""})
         feed.wait_for("D top", "A more", "A more/x")
         game.unmount()

@@ -79,6 +79,18 @@ FdLease disk_file_lease(Tree *tree, Node *node, Access access) {
     return lease;
 }
 
+// The node must outlast the events of a change, to recognise them.
+static void keep_recent(Tree *tree, Node *node) {
+    // A directory's file is replaced whenever its layers change, and has no writer to retire.
+    if (S_ISDIR(node->mode)) return;
+    if (!node->file->touched) {
+        node->holds++;
+        g_queue_push_tail(&tree->recent, node);
+    }
+    node->file->touched = clock_now();
+    if (!tree->recent_due) tree->recent_due = node->file->touched + WRITER_IDLE_TIME;
+}
+
 void disk_file_begin_change(Tree *tree, Node *node, int fd) {
     DiskFile *file = node->file;
     Slot *slot = node_slot(node);
@@ -90,6 +102,7 @@ void disk_file_begin_change(Tree *tree, Node *node, int fd) {
         dir_settle(tree, slot->dir);
     }
     file->busy++;
+    keep_recent(tree, node); // now, since the change's event may be the last thing to wake tree_poll's caller
 }
 
 void disk_file_end_change(Tree *tree, Node *node, int fd) {
@@ -98,17 +111,7 @@ void disk_file_end_change(Tree *tree, Node *node, int fd) {
     file->busy--;
     file->own = !fstat(fd, &file->status);
     node->generation++;
-    if (S_ISDIR(node->mode)) { // its file is replaced whenever its layers change, and has no writer to retire
-        errno = saved;
-        return;
-    }
-    // The node must outlast the events of this change, to recognise them.
-    if (!file->touched) {
-        node->holds++;
-        g_queue_push_tail(&tree->recent, node);
-    }
-    file->touched = clock_now();
-    if (!tree->recent_due) tree->recent_due = file->touched + WRITER_IDLE_TIME;
+    keep_recent(tree, node);
     errno = saved;
 }
 

@@ -155,6 +155,8 @@ struct Tree {
 
     int inotify;
     GHashTable *watches; // first Branch, by watch descriptor
+    GHashTable *roots;   // by directory layer
+    bool loose_is_gone;
     unsigned unwatched;
     int64_t in_step_at; // file time before which no change was missed
     GQueue pending;
@@ -328,6 +330,18 @@ void events_flush(Tree *tree, int64_t now);
 
 void watch_start(Tree *tree, Branch *branch, int fd);
 void watch_stop(Tree *tree, Branch *branch);
+// Looks at everything on disk again.
+void watch_rescan(Tree *tree);
+
+// roots.c: the top directories of directory layers
+
+GHashTable *roots_new(void);
+// When a layer joins or leaves the stack.
+void roots_update(Tree *tree, Layer *layer, bool in_stack);
+// Takes in a root that a watch has reported under `name`, or with NULL any root. Returns whether one is new.
+bool roots_check(Tree *tree, int watch, const char *name);
+// Makes the loose directory again after it was removed.
+void roots_restore_loose(Tree *tree);
 
 // loose.c: the loose directory's side of a Dir
 

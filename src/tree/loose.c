@@ -60,6 +60,7 @@ static bool make_directory(Tree *tree, Branch *parent, const char *name, const s
 
 Branch *loose_branch(Tree *tree, Node *directory, GError **error) {
     if (!tree->loose) return fail_null(error, EROFS, "there is no loose directory");
+    if (tree->loose_is_gone) roots_restore_loose(tree);
     Dir *dir = dir_get(tree, directory, error);
     if (!dir) return NULL;
     Slot *slot = node_slot(directory);

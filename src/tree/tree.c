@@ -23,13 +23,17 @@ void tree_anchor(Tree *tree, const GPtrArray *stack) {
             *version = (Version){
                 .branch = branch_new_anchor(layer, tree->next_ino), .entry = INDEX_ROOT, .type = S_IFDIR};
             tree->next_ino += layer->bundle ? layer->bundle->index.count : 0;
+            roots_update(tree, layer, true);
         }
         version->branch->order = stack->len - 1 - i;
         slot_insert(root, version);
         g_ptr_array_add(tree->stack, layer_ref(layer));
     }
     g_autoptr(GList) dropped = g_hash_table_get_values(unused);
-    for (const GList *link = dropped; link; link = link->next) version_free(link->data);
+    for (const GList *link = dropped; link; link = link->next) {
+        roots_update(tree, ((Version *)link->data)->branch->layer, false);
+        version_free(link->data);
+    }
 }
 
 Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options, GError **error) {
@@ -45,6 +49,7 @@ Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options,
     tree->moved_inos = g_hash_table_new(NULL, NULL);
     tree->loose_files = g_hash_table_new(NULL, NULL);
     tree->watches = g_hash_table_new(NULL, NULL);
+    tree->roots = roots_new();
     tree->spellings = notice_spellings_new();
     tree->expansions_by_name = g_hash_table_new(g_str_hash, g_str_equal);
     tree->inotify = options->listener ? inotify_init1(IN_NONBLOCK | IN_CLOEXEC) : -1;
@@ -77,6 +82,7 @@ void tree_free(Tree *tree) {
     g_hash_table_unref(tree->moved_inos);
     g_hash_table_unref(tree->loose_files);
     g_hash_table_unref(tree->watches);
+    g_hash_table_unref(tree->roots);
     g_hash_table_unref(tree->spellings);
     g_hash_table_unref(tree->expansions_by_name);
     if (tree->inotify >= 0) close(tree->inotify);

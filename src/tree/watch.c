@@ -74,6 +74,12 @@ static void rescan(Tree *tree, Dir *dir) {
     node_release(tree, dir->node);
 }
 
+void watch_rescan(Tree *tree) {
+    slot_mark(tree->root_slot, HINT_RESCAN);
+    slot_settle(tree, tree->root_slot);
+    rescan(tree, tree->root->dir);
+}
+
 static unsigned hints_of(uint32_t mask) {
     return (mask & (IN_CREATE | IN_MODIFY) ? HINT_WRITING : 0) |
            (mask & (IN_CLOSE_WRITE | IN_MOVED_TO) ? HINT_FINISHED : 0) |
@@ -100,9 +106,11 @@ static void apply(Tree *tree, Branch *branch, const struct inotify_event *event)
 static void dispatch(Tree *tree, const struct inotify_event *event) {
     if (event->mask & IN_Q_OVERFLOW) {
         log_debug("the inotify queue overflowed; scanning again");
-        rescan(tree, tree->root->dir);
+        roots_check(tree, 0, NULL);
+        watch_rescan(tree);
         return;
     }
+    if (event->mask & IN_ISDIR && event->len && roots_check(tree, event->wd, event->name)) watch_rescan(tree);
     g_autoptr(GPtrArray) branches = g_ptr_array_new_with_free_func((GDestroyNotify)branch_unref);
     for (Branch *branch = g_hash_table_lookup(tree->watches, GINT_TO_POINTER(event->wd)); branch;
          branch = branch->next_on_watch)
