@@ -94,6 +94,13 @@ def test_a_bad_sparse_map_is_refused(work, headers, compress):
     assert "at offset" in refusal("ls", archive, build="asan")
 
 
+def test_each_volume_of_a_split_tar_is_refused(work):
+    game = make_folder(work / "game", {"a": noise(30 * KIB)})
+    run("tar", "-cM", "-L20", "-f", work / "1.tar", "-f", work / "2.tar", "-C", game, "a")
+    assert "truncated" in refusal("ls", work / "1.tar")
+    assert "earlier volume" in refusal("ls", work / "2.tar")
+
+
 def test_a_malformed_pax_record_is_refused(work):
     archive = joined(work / "a.tar", member("x", b"99 path=real-name\n", type=tarfile.XHDTYPE), member("stand-in"))
     assert "at offset 0" in refusal("ls", archive)
@@ -105,8 +112,10 @@ def test_a_member_of_no_known_type_is_refused(work):
     assert "type is unknown" in refusal("ls", "-l", archive)
 
 
-@pytest.mark.parametrize("content", [b"", b"x", b"just some text\n" * 99, noise(MIB), gzip.compress(b"text" * 999)],
-                         ids=["empty", "one-byte", "text", "noise", "gzipped-text"])
+@pytest.mark.parametrize("content", [
+    b"", b"x", b"just some text\n" * 99, noise(MIB), gzip.compress(b"text" * 999), bytes(5000), bytes(3 * MIB),
+    bytes(KIB) + noise(KIB),
+], ids=["empty", "one-byte", "text", "noise", "gzipped-text", "zeros", "unfinished-download", "disk-image"])
 def test_what_is_not_an_archive_is_refused(work, content):
     (work / "a.tar").write_bytes(content)
     assert f"{work}/a.tar: not an archive" in refusal("mount", work / "a.tar", work / "mnt")

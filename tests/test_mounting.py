@@ -2,12 +2,13 @@
 import json
 import os
 import signal
+import stat
 import subprocess
 
 import pytest
 
 from harness import PROGRAMS, bundlefs, eventually, files_of, has_exited, make_folder, make_tar, run
-from samples import GIB, MIB, refusal
+from samples import GIB, MIB, refusal, small_disk
 
 FILES = {"d/a": b"1"}
 
@@ -115,6 +116,29 @@ def test_a_dead_mount_can_be_unmounted(mount, bundle):
     kill(shown)
     bundlefs("unmount", shown.path)
     assert os.listdir(shown) == []
+
+
+def test_a_user_can_mount_be_told_it_is_busy_and_clear_a_dead_mount(work, bundle):
+    home = make_folder(small_disk(work / "home", "64m"), {"bundlefs": PROGRAMS["plain"].read_bytes()})
+    os.mknod(home / "fuse", stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+    (home / "fuse").chmod(0o666)
+    (home / "bundlefs").chmod(0o755)
+    user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    program, point = [*user, home / "bundlefs"], home / "m"
+    run("mount", "--bind", home / "fuse", "/dev/fuse")
+    try:
+        run(*program, "mount", bundle, point)
+        pid = json.loads(run(*program, "status", "--json", point).stdout)["pid"]
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: has_exited(pid))
+        run(*program, "mount", bundle, point)
+        assert run(*user, "cat", point / "d/a").stdout == "1"
+        inside = run(*user, "env", "-C", point, home / "bundlefs", "unmount", point, status=1)
+        assert "is busy: in use by bundlefs" in inside.stderr
+        run(*program, "unmount", point)
+        assert not listed(point)
+    finally:
+        run("umount", "--lazy", "/dev/fuse")
 
 
 def test_status_shows_the_layers_and_counts_what_is_read(work, mount, bundle):

@@ -140,6 +140,11 @@ bool feed_has_data_after(const Feed *feed, uint64_t offset) {
     return feed->data_end > offset;
 }
 
+bool feed_is_padding(const Feed *feed, uint64_t offset) {
+    return !feed_has_data_after(feed, offset) && feed_size(feed) % TAR_BLOCK == 0 &&
+           feed_size(feed) - offset <= PADDING_CHECKED;
+}
+
 void feed_free(Feed *feed) {
     g_clear_pointer(&feed->decoder, decoder_free);
     g_clear_error(&feed->error);

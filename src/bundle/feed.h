@@ -26,3 +26,5 @@ const GError *feed_error(const Feed *feed);
 // These hold after feed_finish.
 uint64_t feed_size(const Feed *feed);
 bool feed_has_data_after(const Feed *feed, uint64_t offset);
+// Whether the rest is what tar would add. It tells an empty tar from a disk image or an unfinished download.
+bool feed_is_padding(const Feed *feed, uint64_t offset);

@@ -188,8 +188,8 @@ static bool check_limits(const IndexBuilder *builder, const Member *member, GErr
     uint64_t size = builder->text_size + (uint64_t)builder->extents->len * sizeof(Extent) +
                     (uint64_t)builder->inodes->len * (sizeof(IndexEntry) + sizeof(Digest));
     if (MAX(builder->inodes->len, builder->count) + LIMIT_DEPTH > LIMIT_MEMBERS)
-        return fail(error, EFBIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
-    if (size > LIMIT_INDEX) return fail(error, EFBIG, "the index is larger than the limit of 3 GiB");
+        return fail(error, E2BIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
+    if (size > LIMIT_INDEX) return fail(error, E2BIG, "the index is larger than the limit of 3 GiB");
     if (!index_holds_type(member->mode)) return fail(error, EIO, "damaged: its type is unknown");
     if (S_ISLNK(member->mode) && !member->link && (!*member->target || strlen(member->target) > LIMIT_PATH))
         return fail(error, ENAMETOOLONG, "a link's target must have 1 to %d bytes", LIMIT_PATH);

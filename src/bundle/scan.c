@@ -104,8 +104,19 @@ static bool locate_sparse_data(Scanner *scanner, struct archive_entry *entry, Me
            fail(error, EIO, "its size does not match its data");
 }
 
+// libarchive gives the end of a file, at the start of a later volume, as if it were the whole.
+static bool starts_a_later_volume(const Scanner *scanner) {
+    uint8_t header[TAR_BLOCK];
+    return !scanner->member_end && !feed_decoder(scanner->feed) &&
+           source_read(scanner->scan->file, header, sizeof header, position(scanner) - sizeof header,
+                       PACE_WAIT, NULL) &&
+           tar_header_continues(header);
+}
+
 // The data starts where the header ended.
 static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
+    if (starts_a_later_volume(scanner))
+        return fail(error, EINVAL, "it began in an earlier volume; extract the volumes with `tar -M`");
     if (archive_entry_sparse_count(entry) && S_ISREG(member->mode))
         return locate_sparse_data(scanner, entry, member, error);
     uint64_t start = position(scanner);
@@ -246,6 +257,8 @@ static bool read_members(Scanner *scanner, GError **error) {
     if (!is_tar(scanner)) return true;
     scanner->facts.archive_end = position(scanner);
     if (position(scanner) == scanner->member_end) return note_missing_end(scanner, name->str, error);
+    if (!scanner->member_end && !feed_is_padding(scanner->feed, position(scanner)))
+        return fail(error, EINVAL, "not an archive: there are only zeros at offset 0");
     if (feed_has_data_after(scanner->feed, position(scanner)))
         scanner->facts.flags |= INDEX_HAS_TRAILING_DATA;
     return true;

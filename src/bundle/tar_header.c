@@ -9,6 +9,7 @@
 #define LONG_NAME_TYPE 'L'
 #define LONG_LINK_TYPE 'K'
 #define GLOBAL_TYPE 'g'
+#define CONTINUED_TYPE 'M'
 
 typedef struct {
     char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, link[100], magic[8];
@@ -37,6 +38,10 @@ bool tar_header_detect(const uint8_t block[TAR_BLOCK]) {
     const Header *header = (const Header *)block;
     char stored[sizeof header->checksum + 1] = "";
     return strtoul(memcpy(stored, header->checksum, sizeof header->checksum), NULL, 8) == checksum_of(header);
+}
+
+bool tar_header_continues(const uint8_t block[TAR_BLOCK]) {
+    return ((const Header *)block)->type == CONTINUED_TYPE && tar_header_detect(block);
 }
 
 static void append(GByteArray *blocks, Header *header, const char *magic, mode_t mode, uint64_t size,

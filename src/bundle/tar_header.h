@@ -12,6 +12,8 @@ static inline uint64_t tar_padded(uint64_t size) {
 
 // Whether a block has the checksum of a header, in any of tar's formats.
 bool tar_header_detect(const uint8_t block[TAR_BLOCK]);
+// Whether a header is for the rest of a member that began in an earlier volume.
+bool tar_header_continues(const uint8_t block[TAR_BLOCK]);
 // Appends the blocks that go before a member's data. Owners are left out.
 void tar_header_append(GByteArray *blocks, const Member *member);
 // Appends the header of `size` bytes of global pax records.

@@ -65,7 +65,8 @@ static uint64_t declared_window(const FilterDecoder *filter) {
     source_read(filter->file, head, MIN(sizeof head, filter->file->size), 0, PACE_WAIT, NULL);
     switch (archive_filter_code(filter->archive, 0)) {
     case ARCHIVE_FILTER_XZ: return xz_window(head);
-    case ARCHIVE_FILTER_LZMA: return head[1] + head[2] * 256ULL + head[3] * 64 * KIB + head[4] * 16 * MIB;
+    case ARCHIVE_FILTER_LZMA:
+        return (uint64_t)(head[1] | head[2] << 8 | head[3] << 16) | (uint64_t)head[4] << 24;
     case ARCHIVE_FILTER_LZIP: return (uint64_t)1 << (head[5] & 31);
     case ARCHIVE_FILTER_LZ4: return 2 * (KIB << 2 * (head[5] >> 4 & 7)) / 4; // a block in, and a block out
     default: return 0;
