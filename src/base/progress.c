@@ -75,6 +75,10 @@ void progress_set(Progress *progress, uint64_t done) {
     draw_if_due(progress);
 }
 
+uint64_t progress_done(const Progress *progress) {
+    return progress->done;
+}
+
 void progress_free(Progress *progress) {
     if (progress->next_draw != progress->started + QUIET_TIME) {
         if (progress->style == PROGRESS_BAR)

@@ -14,5 +14,6 @@ Progress *progress_new(ProgressStyle style, const char *task, const char *subjec
 // Both are thread-safe, and cheap enough to call for every block.
 void progress_add(Progress *progress, uint64_t bytes);
 void progress_set(Progress *progress, uint64_t done);
+uint64_t progress_done(const Progress *progress);
 void progress_free(Progress *progress);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Progress, progress_free)

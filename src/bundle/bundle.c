@@ -2,6 +2,7 @@
 
 #include "base/draft.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "bundle/record.h"
 #include "bundle/release.h"
 #include "bundle/scan.h"
@@ -23,8 +24,14 @@ static GBytes *adopt_packed_index(const Scan *scan, GBytes *bytes, GError **erro
     return view_index(&(View){*scan->names}, &index, scan->implied_mtime, error);
 }
 
+// A download's record is named by its version, which leaves only the size to compare.
+static struct stat identify(const Scan *scan) {
+    return scan->file->ops->locate ? (struct stat){.st_size = (off_t)scan->file->size}
+                                   : file_source_status(scan->file);
+}
+
 static bool index_in_place(const Scan *scan, int fd, Record *record, GError **error) {
-    struct stat status = file_source_status(scan->file);
+    struct stat status = identify(scan);
     g_autoptr(GBytes) packed = NULL;
     if (!trailer_read(scan->file, &packed, error)) return false;
     g_autoptr(GBytes) index =
@@ -37,7 +44,7 @@ static bool start_record(Draft *draft, const char *path, GError **error) {
 }
 
 static bool import(const Scan *scan, const char *path, Record *record, GError **error) {
-    struct stat status = file_source_status(scan->file);
+    struct stat status = identify(scan);
     g_auto(Draft) draft = DRAFT_INIT;
     if (!start_record(&draft, path, error))
         return fail_within(error, "it must be imported, which needs a writable --cache-dir: ");
@@ -70,12 +77,23 @@ static bool make_record(const Scan *scan, const char *path, Record *record, GErr
     return false;
 }
 
+// An index that does not fit the quota stays mapped, without a name. An import is read through its name.
+static bool count_record(Store *store, const char *path, const Record *record, GError **error) {
+    struct stat status;
+    if (stat(path, &status) || disk_cache_has_grown(store->disk, (uint64_t)status.st_blocks * 512))
+        return true;
+    unlink(path);
+    g_autofree char *size = text_format_size((uint64_t)status.st_size);
+    return !record->imported ||
+           fail(error, EDQUOT,
+                "it must be imported, and its %s do not fit the disk quota; raise --disk-quota", size);
+}
+
 // Named by path, not by version, so that a rebuilt bundle's record replaces the last one.
-static char *record_path(Store *store, const char *path, const NameOptions *names) {
+static char *record_name(const char *path, const NameOptions *names) {
     g_autofree char *key = g_strdup_printf("%u %d %s %s", names->strip_components, names->backslash_paths,
                                            names->encoding ? names->encoding : "", path);
-    g_autofree char *name = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
-    return disk_cache_path(store->disk, "bundles", name);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
 }
 
 // A record made under a larger --cache-size may rely on frames that do not fit this one.
@@ -90,7 +108,7 @@ static bool frames_fit(Store *store, const Record *record) {
 }
 
 static bool load_record(const Scan *scan, const char *path, Record *record) {
-    struct stat status = file_source_status(scan->file);
+    struct stat status = identify(scan);
     g_auto(Fd) fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd >= 0 && record_load(record, fd, &status) && frames_fit(scan->store, record)) return true;
     record_clear(record);
@@ -118,28 +136,52 @@ static const char *kind_of(const Record *record) {
                                    : kinds[record->index.header->codec];
 }
 
-Bundle *bundle_open(Store *store, const char *path, const BundleOptions *options, GError **error) {
-    g_autoptr(Source) file = file_source_open(store, path, error);
-    if (!file) return fail_within_null(error, "%s: ", path);
-    Scan scan = {store, file, path, &options->names, file_source_status(file).st_mtim};
-    g_autofree char *cached = record_path(store, path, &options->names);
+static Bundle *open_archive(const Scan *scan, const char *identity, const BundleOptions *options,
+                            GError **error) {
+    Store *store = scan->store;
+    const char *label = scan->label;
+    g_autofree char *name = record_name(identity, scan->names),
+                    *cached = disk_cache_path(store->disk, "bundles", name);
+    g_autoptr(DiskPin) pin = disk_cache_pin(store->disk, name);
     g_auto(Record) record = {0};
-    bool known = !options->rescan && load_record(&scan, cached, &record);
-    if (!known && release_detect(file)) return release_open_local(store, path, file, options, error);
-    if (!known && !make_record(&scan, cached, &record, error)) return fail_within_null(error, "%s: ", path);
-    g_autoptr(Source) stored = record.imported ? file_source_open(store, cached, error) : source_ref(file);
-    if (!stored) return fail_within_null(error, "%s: its import, %s: ", path, cached);
+    bool known = !options->rescan && load_record(scan, cached, &record);
+    if (!known && !scan->file->ops->locate && release_detect(scan->file))
+        return release_open_local(store, label, scan->file, options, error);
+    if (!known && !(make_record(scan, cached, &record, error) && count_record(store, cached, &record, error)))
+        return fail_within_null(error, "%s: ", label);
+    if (known) disk_cache_note_use(store->disk, name);
+    g_autoptr(Source) stored =
+        record.imported ? file_source_open(store, cached, error) : source_ref(scan->file);
+    if (!stored) return fail_within_null(error, "%s: its import, %s: ", label, cached);
 
     Codec codec = record.index.header->codec;
     g_autoptr(GBytes) frames = index_frames(&record.index);
     Bundle *bundle = g_new(Bundle, 1);
-    *bundle = (Bundle){g_strdup(path), kind_of(&record), record.index,
+    *bundle = (Bundle){g_strdup(label), kind_of(&record), record.index,
                        codec == CODEC_NONE ? source_ref(stored)
                                            : framed_source_new(store, stored, codec, frames, record.payload),
-                       g_steal_pointer(&file)};
+                       .pins = g_slist_prepend(NULL, g_steal_pointer(&pin))};
     record.index = (Index){0};
-    log_oddities(path, bundle->index.header);
+    log_oddities(label, bundle->index.header);
     return bundle;
+}
+
+Bundle *bundle_open(Store *store, const char *path, const BundleOptions *options, GError **error) {
+    g_autoptr(Source) file = file_source_open(store, path, error);
+    if (!file) return fail_within_null(error, "%s: ", path);
+    Bundle *bundle = open_archive(
+        &(Scan){store, file, path, &options->names, file_source_status(file).st_mtim}, path, options, error);
+    if (bundle && !bundle->file) bundle->file = g_steal_pointer(&file);
+    return bundle;
+}
+
+Bundle *bundle_open_download(Store *store, const char *label, const char *version, Source *file,
+                             const BundleOptions *options, GError **error) {
+    return open_archive(&(Scan){store, file, label, &options->names, {time(NULL)}}, version, options, error);
+}
+
+void bundle_keep(Bundle *bundle, Store *store, const char *name) {
+    bundle->pins = g_slist_prepend(bundle->pins, disk_cache_pin(store->disk, name));
 }
 
 void bundle_free(Bundle *bundle) {
@@ -149,5 +191,7 @@ void bundle_free(Bundle *bundle) {
     g_clear_pointer(&bundle->file, source_unref);
     g_clear_pointer(&bundle->release, release_free);
     g_strfreev(bundle->template_dirs);
+    g_free(bundle->version);
+    g_slist_free_full(bundle->pins, (GDestroyNotify)disk_pin_free);
     g_free(bundle);
 }

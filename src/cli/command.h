@@ -26,9 +26,9 @@ typedef struct {
 
 // The settings of every command that takes sources.
 typedef struct {
-    uint64_t cache_size;
-    char *cache_dir, *name_encoding, *locales, **key_files;
-    unsigned strip_components;
+    uint64_t cache_size, disk_quota;
+    char *cache_dir, *name_encoding, *locales, **key_files, *token_file, *ca_file;
+    unsigned strip_components, network_timeout;
     bool backslash_paths, ignore_case;
 } SourceSettings;
 

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 typedef struct {
-    char *loose, **templates;
+    char *loose, **templates, *record, *preload;
     bool allow_other, foreground, real_opens, no_polling, no_warming;
 } Settings;
 
@@ -21,6 +21,9 @@ static const Option options[] = {
      "The writable top layer, created if missing; read-only without"},
     {"template", 0, OPTION_LIST, AT(templates), "DIR",
      "Expand NAME|ARG|... under this folder of the mount; repeatable"},
+    {"record", 0, OPTION_TEXT, AT(record), "FILE", "Write a profile of what programs look up and read"},
+    {"preload", 0, OPTION_TEXT, AT(preload), "FILE",
+     "Download and cache what a profile names, in the background"},
     {"allow-other", 0, OPTION_FLAG, AT(allow_other), NULL, "Let other users in, as far as the modes allow"},
     {"foreground", 'f', OPTION_FLAG, AT(foreground), NULL, "Stay attached, and log to stderr"},
     {"real-opens", 0, OPTION_FLAG, AT(real_opens), NULL,
@@ -89,7 +92,10 @@ static bool run(const Invocation *invocation, GError **error) {
                           .allow_other = settings->allow_other,
                           .real_opens = settings->real_opens,
                           .no_polling = settings->no_polling,
-                          .no_warming = settings->no_warming,
+                          .no_warming =
+                              settings->no_warming || settings->record, // it would hide what is read
+                          .record = settings->record,
+                          .preload = settings->preload,
                           .ready = stay};
     if (!templates || !sources_configure(invocation, &mount.store, &mount.bundle, error)) return false;
     return settings->foreground ? mount_serve(&mount, error) : serve_in_background(&mount, error);

@@ -19,7 +19,13 @@ const Option source_options[] = {
      "An encrypted release's key; $" KEY_FILE_VARIABLE " by default"},
     {"cache-size", 0, OPTION_SIZE, AT(cache_size), "SIZE", "Cap on memory for data; 256M by default"},
     {"cache-dir", 0, OPTION_TEXT, AT(cache_dir), "DIR",
-     "Indexes and imports; $XDG_CACHE_HOME/bundlefs by default"},
+     "Indexes and downloads; $XDG_CACHE_HOME/bundlefs by default"},
+    {"disk-quota", 0, OPTION_SIZE, AT(disk_quota), "SIZE", "Cap on that directory; 20G by default"},
+    {"token-file", 0, OPTION_TEXT, AT(token_file), "FILE",
+     "A bearer token for URLs; $BUNDLEFS_TOKEN by default"},
+    {"ca-file", 0, OPTION_TEXT, AT(ca_file), "FILE", "Certificates of the authorities to trust for https"},
+    {"network-timeout", 0, OPTION_NUMBER, AT(network_timeout), "SECONDS",
+     "Give up on a silent server; 15 by default"},
     {0},
 };
 
@@ -31,7 +37,11 @@ bool sources_configure(const Invocation *invocation, StoreOptions *store, Bundle
         return fail(error, EUSAGE, "--cache-size must be at least 1M");
     if (settings->name_encoding && !names_check_encoding(settings->name_encoding, &cause))
         return fail(error, EUSAGE, "--name-encoding: %s", cause->message);
-    *store = (StoreOptions){settings->cache_size, settings->cache_dir, invocation->progress};
+    *store = (StoreOptions){settings->cache_size,
+                            settings->cache_dir,
+                            invocation->progress,
+                            settings->disk_quota,
+                            {settings->token_file, settings->ca_file, settings->network_timeout}};
     *bundle = (BundleOptions){
         .names = {settings->name_encoding, settings->backslash_paths, settings->strip_components},
         .locales = settings->locales};

@@ -34,9 +34,10 @@ void status_print_layers(const json_t *report, const char *indent) {
     const json_t *layer;
     json_array_foreach(json_object_get(report, "layers"), i, layer) {
         const char *prefix = text_at(layer, "prefix"), *problem = text_at(layer, "error");
-        g_autofree char *line = g_strdup_printf("%s%s%s (%s)%s%s", prefix, *prefix ? "=" : "",
-                                                text_at(layer, "source"), text_at(layer, "kind"),
-                                                problem ? ", not replaced: " : "", problem ? problem : "");
+        g_autofree char *line = g_strdup_printf(
+            "%s%s%s (%s%s)%s%s", prefix, *prefix ? "=" : "", text_at(layer, "source"), text_at(layer, "kind"),
+            json_is_true(json_object_get(layer, "offline")) ? ", offline" : "",
+            problem ? ", not replaced: " : "", problem ? problem : "");
         output_path(indent, line, "");
     }
 }
@@ -55,6 +56,10 @@ static void print_report(const json_t *report) {
            json_number_value(json_object_get(cache, "hit_rate")) * 100);
     printf("Bytes:    %s read from bundles, %s served, %s warmed, %s written\n", read, served, warmed,
            written);
+    g_autofree char *downloaded = size_at(report, "bytes_downloaded");
+    if (number_at(report, "http_requests"))
+        printf("Network:  %s downloaded in %lld requests%s\n", downloaded, number_at(report, "http_requests"),
+               json_is_true(json_object_get(report, "offline")) ? "; offline, a server does not answer" : "");
     if (number_at(report, "unwatched_directories"))
         printf("Watching: %lld directories cannot be watched, and are checked on each use\n",
                number_at(report, "unwatched_directories"));

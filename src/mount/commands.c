@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "mount/helper.h"
+#include "mount/launch.h"
 #include "mount/notifier.h"
+#include "mount/preload.h"
 #include "mount/stack.h"
 #include "tree/diff.h"
 
@@ -14,6 +16,7 @@
 #include <unistd.h>
 
 #define NOTICE_PATIENCE (10 * SECOND)
+#define ONE_OR_MORE G_MAXUINT
 
 static json_t *count(uint64_t value) {
     return json_integer((json_int_t)value);
@@ -35,6 +38,10 @@ static bool status(Mount *mount, Connection *connection, char **arguments G_GNUC
         "bytes_written", count(counters->bytes_written), "requests", count(counters->requests), "reads",
         count(counters->reads), "io_errors", count(counters->errors), "events", count(counters->events),
         "unwatched_directories", count(tree_unwatched(mount->tree)));
+    HttpStats http = http_stats(mount->store->http);
+    json_object_update_new(report, json_pack("{so so sb sb}", "bytes_downloaded", count(http.bytes),
+                                             "http_requests", count(http.requests), "offline", http.offline,
+                                             "preloading", launch_is_busy(mount->launch)));
     g_autofree char *text = json_dumps(report, JSON_COMPACT);
     return connection_send_row(connection, (const char *[]){text, NULL}, error);
 }
@@ -101,14 +108,22 @@ bool commands_run(Mount *mount, Connection *connection, char **request, GError *
         const char *name;
         guint arguments;
         bool (*run)(Mount *mount, Connection *connection, char **arguments, GError **error);
-    } commands[] = {{"status", 0, status}, {"which", 1, which}, {"changes", 0, changes},
-                    {"revert", 2, revert}, {"watch", 0, watch}, {"layers", 3, change_layers}};
+    } commands[] = {{"status", 0, status},
+                    {"which", 1, which},
+                    {"changes", 0, changes},
+                    {"revert", 2, revert},
+                    {"watch", 0, watch},
+                    {"layers", 3, change_layers},
+                    {"preload", ONE_OR_MORE, preload_run}};
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
-        if (strcmp(request[0], commands[i].name) != 0 || g_strv_length(request + 1) != commands[i].arguments)
+        if (strcmp(request[0], commands[i].name) != 0 ||
+            (commands[i].arguments == ONE_OR_MORE ? !request[1]
+                                                  : g_strv_length(request + 1) != commands[i].arguments))
             continue;
         // A command sees every edit made before it, and whoever ran it sees its effects.
         bool settles = commands[i].run != status;
         if (settles) catch_up(mount);
+        http_watch(http_flag_is_set, &mount->ending);
         bool ok = commands[i].run(mount, connection, request + 1, error);
         if (settles) catch_up(mount);
         return ok;

@@ -1,6 +1,6 @@
 // A second process that uses the mount on the daemon's behalf: to raise inotify events, and to make the
 // kernel cache names ahead of a reader. A thread that did so would leave a killed daemon stuck, waiting
-// for its own answer. It has two channels, each served by a thread that the daemon knows by its id.
+// for its own answer. It has three channels, each served by a thread that the daemon knows by its id.
 #pragma once
 
 #include "mount/internal.h"
@@ -12,7 +12,7 @@
 // The most bytes of names in one task.
 #define HELPER_NAMES_SIZE 16384
 
-typedef enum { CHANNEL_REPLAY, CHANNEL_WARM, CHANNEL_COUNT } Channel;
+typedef enum { CHANNEL_REPLAY, CHANNEL_WARM, CHANNEL_LAUNCH, CHANNEL_COUNT } Channel;
 
 typedef enum {
     TASK_CREATE,     // raises CREATE for a name of some type
@@ -22,6 +22,7 @@ typedef enum {
     TASK_SYNC,       // writes the mount's dirty pages
     TASK_LIST,       // lists the directory from `number`
     TASK_READ_AHEAD, // asks for the first `number` bytes of each name
+    TASK_REHEARSE,   // takes a profile's steps; each name is "KIND OFFSET LENGTH PATH", in numbers
 } TaskKind;
 
 typedef struct {

@@ -3,14 +3,18 @@
 
 #include "base/io.h"
 #include "base/limits.h"
+#include "bundle/profile.h"
 
 #include <dirent.h>
 #include <linux/fuse.h>
+#include <linux/openat2.h>
 #include <poll.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #define LINGER_MILLISECONDS 10
 #define LARGEST_REQUEST (2 * MIB)
@@ -47,12 +51,13 @@ static void modify(const Server *server, int directory, const char *name, bool c
     g_auto(Fd) file = openat(directory, name, O_PATH | O_NOFOLLOW);
     struct stat status;
     if (!is_on_our_mount(server, file) || fstat(file, &status)) return;
+    // Not /proc/self, which shows the main thread's descriptors.
+    g_autofree char *path = g_strdup_printf("/proc/thread-self/fd/%d", file);
     if (!content) {
-        utimensat(AT_FDCWD, fd_path(file).text, NULL, 0);
+        utimensat(AT_FDCWD, path, NULL, 0);
     } else if (S_ISREG(status.st_mode)) {
-        utimensat(AT_FDCWD, fd_path(file).text, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, status.st_mtim},
-                  0);
-        g_auto(Fd) writer = open(fd_path(file).text, O_WRONLY);
+        utimensat(AT_FDCWD, path, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, status.st_mtim}, 0);
+        g_auto(Fd) writer = open(path, O_WRONLY);
     }
 }
 
@@ -76,6 +81,19 @@ static void list(int directory, uint64_t from, uint64_t count) {
             next += ((const struct dirent64 *)next)->d_reclen;
 }
 
+// Nothing that a profile or a symbolic link says leads off the mount.
+static void rehearse(int root, char *step) {
+    uint64_t kind = strtoull(step, &step, 10), offset = strtoull(step, &step, 10),
+             length = strtoull(step, &step, 10);
+    struct open_how how = {.flags = O_NOFOLLOW | (kind == STEP_READ ? O_RDONLY | O_NONBLOCK : O_PATH),
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
+    g_auto(Fd) fd = (int)syscall(SYS_openat2, root, step + 1, &how, sizeof how);
+    if (fd < 0) return;
+    if (kind == STEP_FOUND) fstat(fd, &(struct stat){0});
+    if (kind == STEP_LIST) list(fd, 0, 0);
+    if (kind == STEP_READ && length) posix_fadvise(fd, (off_t)offset, (off_t)length, POSIX_FADV_WILLNEED);
+}
+
 static void perform(const Server *server, const TaskHeader *task, int directory, const char *names,
                     const char *end) {
     switch ((TaskKind)task->kind) {
@@ -89,6 +107,10 @@ static void perform(const Server *server, const TaskHeader *task, int directory,
         syncfs(fd);
         break;
     }
+    case TASK_REHEARSE:
+        for (const char *name = names; name < end; name += strlen(name) + 1)
+            rehearse(directory, (char *)name);
+        break;
     case TASK_READ_AHEAD:
         for (const char *name = names; name < end; name += strlen(name) + 1) {
             g_auto(Fd) fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
@@ -160,12 +182,17 @@ void helper_process_run(const char *mountpoint, const int channels[CHANNEL_COUNT
     pid_t daemon = getppid();
     Server servers[CHANNEL_COUNT];
     for (Channel i = 0; i < CHANNEL_COUNT; i++) servers[i] = (Server){mountpoint, i, channels[i], .root = -1};
-    keep_only((int *[]){&guard, &servers[CHANNEL_REPLAY].socket, &servers[CHANNEL_WARM].socket},
+    keep_only((int *[]){&guard, &servers[CHANNEL_REPLAY].socket, &servers[CHANNEL_WARM].socket,
+                        &servers[CHANNEL_LAUNCH].socket},
               1 + CHANNEL_COUNT);
     prctl(PR_SET_NAME, "bundlefs-helper");
     setsid();
     (void)!chdir("/");
+    int reserved = dup(guard); // or ThreadSanitizer would mistake the connection for a file of theirs
     for (Channel i = 0; i < CHANNEL_COUNT; i++) g_thread_new("helper", serve, &servers[i]);
+    // A thread that waits for a directory's lock cannot die, and must not keep the connection open.
+    unshare(CLONE_FILES);
+    close(reserved);
     int fuse_fd = receive_descriptor(guard);
     if (fuse_fd >= 0 && receive_descriptor(guard) < 0) fail_requests(fuse_fd, daemon);
     _exit(0);

@@ -14,6 +14,7 @@ typedef struct Control Control;
 typedef struct Helper Helper;
 typedef struct Loop Loop;
 typedef struct Notifier Notifier;
+typedef struct Launch Launch;
 typedef struct Replay Replay;
 typedef struct Stack Stack;
 typedef struct Warmer Warmer;
@@ -28,13 +29,16 @@ typedef struct {
     Tree *tree;
     TreeListener listener;
     struct fuse_session *session;
-    GThreadPool *readers, *editors; // apart, so that a long copy-up or fsync delays no read
+    // Apart, so that a long copy-up or fsync delays no read, and a slow server nothing that is local.
+    GThreadPool *readers, *editors, *downloaders;
+    atomic_bool ending;
     bool answers_open, answers_opendir;
     int64_t started;
     MountCounters counters;
 
     Control *control;
     Helper *helper;
+    Launch *launch;
     Loop *loop;
     Notifier *notifier;
     Replay *replay;

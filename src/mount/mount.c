@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "mount/control.h"
 #include "mount/helper.h"
+#include "mount/launch.h"
 #include "mount/loop.h"
 #include "mount/notifier.h"
 #include "mount/replay.h"
@@ -28,7 +29,8 @@ static void on_event(void *context, Event *event) {
 
 static bool open_tree(Mount *mount, GError **error) {
     const MountOptions *options = mount->options;
-    if (!(mount->stack = stack_open(mount, error))) return false;
+    if (!(mount->launch = launch_new(mount, error)) || !(mount->stack = stack_open(mount, error)))
+        return false;
     g_autoptr(GPtrArray) layers = stack_layers(mount->stack);
     mount->listener = (TreeListener){on_notice, on_event, mount};
     mount->tree =
@@ -65,16 +67,20 @@ static bool serve(Mount *mount, dev_t device, GError **error) {
     bool started = (mount->control = control_start(mount, device, error)) && loop_start(mount, error),
          signalled = false;
     if (started) {
+        launch_start(mount->launch);
         mount->options->ready(mount->options->ready_context);
         stack_start_watching(mount->stack);
         signalled = wait_for_end(mount);
     }
+    mount->ending = true;
+    launch_stop(mount->launch);
     if (mount->control) control_stop(mount->control);
     if (started) stack_stop_watching(mount->stack);
     warm_stop(mount->warmer);
     replay_stop(mount->replay);
     if (signalled && helper_send(mount->helper, CHANNEL_REPLAY, &(Task){TASK_SYNC, .directory = ""}))
         helper_await(mount->helper, CHANNEL_REPLAY);
+    http_stop(mount->store->http); // not before the sync, which may have to copy a file up
     helper_stop(mount->helper);
     notifier_stop(mount->notifier);
     if (mount->loop) loop_stop(mount->loop);
@@ -86,6 +92,7 @@ static void mount_clear(Mount *mount) {
     if (mount->session) session_unmount(mount);
     g_clear_pointer(&mount->helper, helper_free);
     g_clear_pointer(&mount->control, control_free);
+    g_clear_pointer(&mount->launch, launch_free);
     g_clear_pointer(&mount->loop, loop_free);
     g_clear_pointer(&mount->warmer, warm_free);
     g_clear_pointer(&mount->replay, replay_free);

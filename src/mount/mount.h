@@ -10,6 +10,7 @@ typedef struct {
     char *mountpoint; // absolute
     char *loose;      // NULL for a read-only mount
     char **template_dirs;
+    const char *record, *preload; // profiles; may be NULL
     bool ignore_case, allow_other, real_opens, no_polling, no_warming;
     // Called once the mount answers.
     void (*ready)(void *context);

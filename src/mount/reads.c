@@ -3,6 +3,8 @@
 
 #include "base/clock.h"
 #include "base/limits.h"
+#include "mount/helper.h"
+#include "mount/launch.h"
 #include "mount/loop.h"
 #include "mount/notifier.h"
 #include "mount/replay.h"
@@ -10,7 +12,9 @@
 
 // The notice that a request waits for may itself be waiting for a lock that the caller holds.
 #define BARRIER_PATIENCE (50 * MILLISECOND)
-#define BACKGROUND_REQUESTS 256
+// The most that the kernel takes. Reads that wait for a server count, and local ones must not queue behind
+// them.
+#define BACKGROUND_REQUESTS 65535
 
 static void on_init(void *context, struct fuse_conn_info *connection) {
     Mount *mount = context;
@@ -45,6 +49,8 @@ static bool look_up(Request *request, Pace pace, GError **error) {
     if (!pass_barrier(request, !entry->cacheable, pace, error)) return false;
     if (!entry->node && replay_needs_name(mount->replay, request->node, request->name))
         entry->cacheable = false;
+    launch_record(mount->launch, request->node, request->name,
+                  &(ProfileStep){entry->node ? STEP_FOUND : STEP_MISSING});
     request_reply_entry(request->fuse, entry, NULL);
     return true;
 }
@@ -122,7 +128,10 @@ static void on_read(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
     Request request = request_new(fuse, id, read_file);
     request.size = size;
     request.offset = (uint64_t)offset;
-    warm_saw_read(request.mount->warmer, fuse, request.node, request.offset, size);
+    launch_record(request.mount->launch, request.node, NULL,
+                  &(ProfileStep){STEP_READ, NULL, request.offset, size});
+    if (!helper_made(request.mount->helper, CHANNEL_LAUNCH, fuse))
+        warm_saw_read(request.mount->warmer, fuse, request.node, request.offset, size);
     request_run(&request);
 }
 
@@ -174,6 +183,7 @@ static void list(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset, bool
     request.size = size;
     request.offset = (uint64_t)offset;
     request.flags = plus;
+    if (!offset) launch_record(request.mount->launch, request.node, NULL, &(ProfileStep){STEP_LIST});
     request_run(&request);
 }
 

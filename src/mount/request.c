@@ -1,6 +1,7 @@
 #include "mount/request.h"
 
 #include "base/log.h"
+#include "mount/caller.h"
 #include "mount/push.h"
 #include "mount/warm.h"
 
@@ -9,6 +10,8 @@
 // Each may hold a reply of up to 1 MiB.
 #define MOST_READERS 8
 #define MOST_EDITORS 8
+// These mostly sleep. One in the queue could be neither interrupted nor timed out.
+#define MOST_DOWNLOADERS 512
 
 static void reply_error(const Request *request, const GError *error) {
     if (error_code(error) == EIO) {
@@ -18,31 +21,64 @@ static void reply_error(const Request *request, const GError *error) {
     fuse_reply_err(request->fuse, error_code(error));
 }
 
-static void run_deferred(void *item, void *context G_GNUC_UNUSED) {
-    g_autofree Request *request = item;
-    g_autoptr(GError) error = NULL;
-    if (!request->handle(request, PACE_WAIT, &error)) reply_error(request, error);
+// A download whose bytes do not decode is got again, which takes a worker that may wait for it.
+static bool needs_more_time(const Request *request, const GError *error) {
+    return error_code(error) == EWOULDBLOCK || (error_code(error) == EIO && !request->edits);
+}
+
+static void request_free(Request *request) {
     g_free((char *)request->name);
     g_free((char *)request->other_name);
     g_free((char *)request->file.target);
     g_free((void *)request->data);
+    g_free(request);
+}
+
+static void run_on_disk(void *item, void *context G_GNUC_UNUSED) {
+    Request *request = item;
+    g_autoptr(GError) error = NULL;
+    if (!request->handle(request, PACE_DISK, &error) && needs_more_time(request, error)) {
+        g_thread_pool_push(request->mount->downloaders, request, NULL);
+        return;
+    }
+    if (error) reply_error(request, error);
+    request_free(request);
+}
+
+static void run_to_end(void *item, void *context G_GNUC_UNUSED) {
+    Request *request = item;
+    g_autoptr(GError) error = NULL;
+    Caller caller = caller_of(request->fuse);
+    http_watch(caller_is_dying, &caller);
+    if (!request->handle(request, PACE_WAIT, &error)) reply_error(request, error);
+    http_watch(NULL, NULL);
+    request_free(request);
 }
 
 void request_start_workers(Mount *mount) {
-    mount->readers = g_thread_pool_new(run_deferred, NULL,
-                                       (int)CLAMP(g_get_num_processors(), 4, MOST_READERS), false, NULL);
-    mount->editors = g_thread_pool_new(run_deferred, NULL, MOST_EDITORS, false, NULL);
+    mount->readers = g_thread_pool_new(run_on_disk, NULL, (int)CLAMP(g_get_num_processors(), 4, MOST_READERS),
+                                       false, NULL);
+    mount->editors = g_thread_pool_new(run_to_end, NULL, MOST_EDITORS, false, NULL);
+    mount->downloaders = g_thread_pool_new(run_to_end, NULL, MOST_DOWNLOADERS, false, NULL);
 }
 
 void request_stop_workers(Mount *mount) {
     g_thread_pool_free(mount->readers, false, true);
     g_thread_pool_free(mount->editors, false, true);
+    g_thread_pool_free(mount->downloaders, false, true);
+}
+
+static GThreadPool *workers_for(const Request *request) {
+    const Mount *mount = request->mount;
+    if (!request->edits) return mount->readers;
+    g_autoptr(Layer) layer = tree_origin(mount->tree, request->node, &(uint64_t){0});
+    return layer && layer->bundle && layer->bundle->data->remote ? mount->downloaders : mount->editors;
 }
 
 void request_run(Request *request) {
     g_autoptr(GError) error = NULL;
     if (request->handle(request, PACE_QUICK, &error)) return;
-    if (error_code(error) != EWOULDBLOCK) {
+    if (!needs_more_time(request, error)) {
         reply_error(request, error);
         return;
     }
@@ -52,7 +88,7 @@ void request_run(Request *request) {
     copy->other_name = g_strdup(request->other_name);
     copy->file.target = g_strdup(request->file.target);
     copy->data = g_memdup2(request->data, request->size);
-    g_thread_pool_push(request->edits ? request->mount->editors : request->mount->readers, copy, NULL);
+    g_thread_pool_push(workers_for(request), copy, NULL);
 }
 
 struct fuse_entry_param request_entry_param(const Mount *mount, const TreeEntry *entry) {

@@ -1,4 +1,5 @@
-// A request is first tried where it arrives, at PACE_QUICK. If it would have to wait, a worker takes it.
+// A request is first tried where it arrives, at PACE_QUICK. If it would have to wait, a worker takes it;
+// and if that would have to wait for a server, another.
 #pragma once
 
 #include "mount/internal.h"

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "mount/notifier.h"
+#include "net/url.h"
 #include "source/file.h"
 
 #include <poll.h>
@@ -22,6 +23,7 @@ typedef struct {
     GPtrArray *layers;
     char *problem;       // why the file now at the location is not the one mounted
     struct stat refused; // that file
+    bool offline;        // its server was down when it was last asked for a new version
 } Entry;
 
 struct Stack {
@@ -62,13 +64,16 @@ static bool check_apart(const Stack *stack, const char *what, const char *path, 
                 path);
 }
 
-static Entry *entry_open(const Stack *stack, const LayerSpec *spec, GError **error) {
+static Entry *entry_open(const Stack *stack, const LayerSpec *spec, bool needs_server, GError **error) {
     const Mount *mount = stack->mount;
+    BundleOptions options = mount->options->bundle;
+    options.needs_server = needs_server;
     g_autoptr(Entry) entry = g_new(Entry, 1);
     *entry = (Entry){{g_strdup(spec->location), g_strdup(spec->prefix)}, .layers = layer_stack_new()};
-    if (!check_apart(stack, "the source", spec->location, error) ||
-        !layer_stack_open(entry->layers, mount->store, spec, &mount->options->bundle, error))
+    if (!(url_detect(spec->location) || check_apart(stack, "the source", spec->location, error)) ||
+        !layer_stack_open(entry->layers, mount->store, spec, &options, error))
         return NULL;
+    entry->offline = bundle_of(entry) && bundle_of(entry)->offline;
     const char *loose = stack->loose ? stack->loose->location : NULL;
     if (loose && !bundle_of(entry) &&
         (path_is_within(loose, spec->location) || path_is_within(spec->location, loose)))
@@ -102,7 +107,7 @@ static bool open_all(Stack *stack, GError **error) {
                             (stack->loose = layer_open_loose(options->loose, error))))
         return false;
     for (guint i = 0; i < options->sources->len; i++) {
-        Entry *entry = entry_open(stack, &g_array_index(options->sources, LayerSpec, i), error);
+        Entry *entry = entry_open(stack, &g_array_index(options->sources, LayerSpec, i), false, error);
         if (!entry) return false;
         g_ptr_array_add(stack->entries, entry);
     }
@@ -178,7 +183,7 @@ static GPtrArray *copy_entries(const Stack *stack) {
 static Entry *reopen(const Stack *stack, const Entry *old, GError **error) {
     if (io_has_writer(old->spec.location))
         return fail_null(error, EBUSY, "%s is still being written", old->spec.location);
-    g_autoptr(Entry) entry = entry_open(stack, &old->spec, error);
+    g_autoptr(Entry) entry = entry_open(stack, &old->spec, false, error);
     if (entry && bundle_of(entry) &&
         bundle_of(entry)->index.header->flags & ~bundle_of(old)->index.header->flags & INDEX_LACKS_END_MARKER)
         return fail_null(error, EIO, "%s: truncated: it has no end-of-archive marker", old->spec.location);
@@ -193,7 +198,17 @@ static void set_problem(Stack *stack, Entry *entry, const GError *cause, const s
     if (cause && error_code(cause) != EBUSY) log_warning("%s; the mounted version stays", cause->message);
 }
 
-// With `insist`, tries again even a file that was refused before. Reports the first failure.
+// NULL if the server has nothing new.
+static Entry *ask_server(Stack *stack, Entry *old, GError **error) {
+    g_autoptr(Entry) entry = entry_open(stack, &old->spec, true, error);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&stack->lock);
+    old->offline = !entry && error_code(*error) == EHOSTUNREACH;
+    return entry && strcmp(bundle_of(entry)->version, bundle_of(old)->version) != 0 ? g_steal_pointer(&entry)
+                                                                                    : NULL;
+}
+
+// With `insist`, asks servers, and tries again even a file that was refused before. Reports the first
+// failure.
 static bool reload(Stack *stack, bool insist, GError **error) {
     g_autoptr(GPtrArray) entries = copy_entries(stack);
     g_autoptr(GError) first = NULL;
@@ -202,11 +217,14 @@ static bool reload(Stack *stack, bool insist, GError **error) {
     for (guint i = 0; i < entries->len; i++) {
         Entry *old = entries->pdata[i];
         struct stat now = {.st_ino = 1};
-        if (!bundle_of(old) || !bundle_of(old)->file) continue;
-        stat(old->spec.location, &now);
+        bool remote = url_detect(old->spec.location);
+        if (remote ? !insist : !bundle_of(old) || !bundle_of(old)->file) continue;
+        if (!remote) stat(old->spec.location, &now);
         if (!insist && io_same_version(&now, &old->refused)) continue;
         g_autoptr(GError) cause = NULL;
-        Entry *fresh = file_source_is_current(bundle_of(old)->file) ? NULL : reopen(stack, old, &cause);
+        Entry *fresh = remote                                         ? ask_server(stack, old, &cause)
+                       : file_source_is_current(bundle_of(old)->file) ? NULL
+                                                                      : reopen(stack, old, &cause);
         if (fresh)
             entries->pdata[i] = fresh;
         else
@@ -269,7 +287,7 @@ void stack_stop_watching(Stack *stack) {
 
 bool stack_add(Stack *stack, const LayerSpec *spec, GError **error) {
     g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&stack->turn);
-    Entry *entry = entry_open(stack, spec, error);
+    Entry *entry = entry_open(stack, spec, false, error);
     if (!entry) return false;
     GPtrArray *entries = copy_entries(stack);
     g_ptr_array_add(entries, entry);
@@ -279,18 +297,20 @@ bool stack_add(Stack *stack, const LayerSpec *spec, GError **error) {
 
 bool stack_remove(Stack *stack, const LayerSpec *spec, GError **error) {
     g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&stack->turn);
+    g_autofree char *label = layer_spec_label(spec);
     for (guint i = stack->entries->len; i--;) {
         const LayerSpec *mounted = &((Entry *)stack->entries->pdata[i])->spec;
-        if (strcmp(mounted->location, spec->location) != 0 ||
+        g_autofree char *shown = layer_spec_label(mounted);
+        if ((strcmp(mounted->location, spec->location) != 0 && strcmp(shown, spec->location) != 0) ||
             (*spec->prefix && strcmp(mounted->prefix, spec->prefix) != 0))
             continue;
         if (stack->entries->len == 1)
-            return fail(error, EINVAL, "%s is the only source; add another first", spec->location);
+            return fail(error, EINVAL, "%s is the only source; add another first", label);
         GPtrArray *entries = copy_entries(stack);
         g_ptr_array_remove_index(entries, i);
         return swap(stack, entries, error);
     }
-    return fail(error, ENOENT, "%s is not a layer of this mount", spec->location);
+    return fail(error, ENOENT, "%s is not a layer of this mount", label);
 }
 
 bool stack_refresh(Stack *stack, GError **error) {
@@ -311,8 +331,11 @@ json_t *stack_describe(Stack *stack) {
     json_t *layers = json_array();
     for (guint i = 0; i < stack->entries->len; i++) {
         const Entry *entry = stack->entries->pdata[i];
-        if (entry->layers->len)
-            json_array_append_new(layers, describe_layer(entry->layers->pdata[0], entry->problem));
+        if (!entry->layers->len) continue;
+        json_t *layer = describe_layer(entry->layers->pdata[0], entry->problem);
+        if (url_detect(entry->spec.location))
+            json_object_set_new(layer, "offline", json_boolean(entry->offline));
+        json_array_append_new(layers, layer);
     }
     if (stack->loose) json_array_append_new(layers, describe_layer(stack->loose, NULL));
     return layers;

@@ -2,10 +2,14 @@
 
 #include "base/io.h"
 #include "base/limits.h"
+#include "source/download.h"
 
 #include <inttypes.h>
 
 #define COPY_STEP (256 * KIB)
+#define MOST_WRONG_ANSWERS 3
+// What has just been downloaded may be evicted before it is read.
+#define MOST_TRIES 10
 
 static bool check_range(const Source *source, uint64_t offset, uint64_t length, GError **error) {
     return (offset <= source->size && length <= source->size - offset) ||
@@ -14,10 +18,49 @@ static bool check_range(const Source *source, uint64_t offset, uint64_t length, 
                 length, offset, source->size);
 }
 
+static bool get_spans(const GArray *spans, GError **error) {
+    for (guint i = 0; i < spans->len; i++) {
+        const Span *span = &g_array_index(spans, Span, i);
+        if (!download_get(span->source, (Range){span->offset, span->offset + span->length}, error))
+            return false;
+    }
+    return true;
+}
+
+static bool distrust_spans(const GArray *spans) {
+    bool any = false;
+    for (guint i = 0; i < spans->len; i++) {
+        const Span *span = &g_array_index(spans, Span, i);
+        any |= download_distrust(span->source, (Range){span->offset, span->offset + span->length});
+    }
+    return any;
+}
+
+// Downloads only between tries at reading, so that it never waits for a server while it holds room in the
+// block cache, or a frame that others want.
+static bool read_downloading(Source *source, void *buffer, size_t length, uint64_t offset, GError **error) {
+    g_autoptr(GArray) spans = NULL;
+    for (int tries = 1, doubts = 0;; tries++) {
+        g_autoptr(GError) cause = NULL;
+        if (source->ops->read(source, buffer, length, offset, PACE_DISK, &cause)) return true;
+        if (!spans) source_locate(source, offset, length, spans = source_spans_new());
+        if (error_code(cause) != EWOULDBLOCK &&
+            !(error_code(cause) == EIO && distrust_spans(spans) && ++doubts < MOST_WRONG_ANSWERS)) {
+            g_propagate_error(error, g_steal_pointer(&cause));
+            return false;
+        }
+        if (tries > MOST_TRIES)
+            return fail(error, EIO, "the disk cache does not keep what is downloaded; raise --disk-quota");
+        if (!get_spans(spans, error)) return false;
+    }
+}
+
 bool source_read(Source *source, void *buffer, size_t length, uint64_t offset, Pace pace, GError **error) {
     if (!length) return true;
-    return check_range(source, offset, length, error) &&
-           source->ops->read(source, buffer, length, offset, pace, error);
+    if (!check_range(source, offset, length, error)) return false;
+    return pace == PACE_WAIT && source->ops->locate
+               ? read_downloading(source, buffer, length, offset, error)
+               : source->ops->read(source, buffer, length, offset, pace, error);
 }
 
 bool source_copy(Source *source, uint64_t offset, int fd, uint64_t fd_offset, uint64_t length,

@@ -4,6 +4,8 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "bundle/folder.h"
+#include "bundle/remote.h"
+#include "net/url.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -22,13 +24,18 @@ static char *locate(const char *path) {
 
 bool layer_spec_parse(LayerSpec *spec, const char *text, GError **error) {
     const char *equals = strchr(text, '=');
-    if (equals && !access(text, F_OK)) equals = NULL;
+    if (equals && (url_detect(text) || !access(text, F_OK))) equals = NULL;
     g_autofree char *prefix = g_strndup(text, equals ? (size_t)(equals - text) : 0);
     const char *source = equals ? equals + 1 : text;
     if (!*source) return fail(error, EINVAL, "'%s' names no source", text);
-    if (!(spec->prefix = path_clean(prefix, error))) return fail_within(error, "%s: ", text);
-    spec->location = locate(source);
-    return true;
+    if (!(spec->prefix = path_clean(prefix, error))) return fail_within(error, "%s: ", prefix);
+    g_autofree char *pin = NULL, *url = url_detect(source) ? url_parse(source, &pin, error) : NULL;
+    spec->location = !url_detect(source) ? locate(source) : url ? g_strdup(source) : NULL;
+    return spec->location;
+}
+
+char *layer_spec_label(const LayerSpec *spec) {
+    return url_detect(spec->location) ? url_public(spec->location) : g_strdup(spec->location);
 }
 
 void layer_spec_clear(LayerSpec *spec) {
@@ -105,11 +112,13 @@ static bool open_directory(GPtrArray *stack, const LayerSpec *spec, unsigned str
 
 bool layer_stack_open(GPtrArray *stack, Store *store, const LayerSpec *spec, const BundleOptions *options,
                       GError **error) {
-    if (g_file_test(spec->location, G_FILE_TEST_IS_DIR))
+    bool remote = url_detect(spec->location);
+    if (!remote && g_file_test(spec->location, G_FILE_TEST_IS_DIR))
         return open_directory(stack, spec, options->names.strip_components, error) ||
                fail_within(error, "%s: ", spec->location);
-    Bundle *bundle = bundle_open(store, spec->location, options, error);
-    if (bundle) g_ptr_array_add(stack, layer_new(spec->location, spec->prefix, bundle, -1));
+    Bundle *bundle = (remote ? remote_open : bundle_open)(store, spec->location, options, error);
+    g_autofree char *label = layer_spec_label(spec);
+    if (bundle) g_ptr_array_add(stack, layer_new(label, spec->prefix, bundle, -1));
     return bundle;
 }
 

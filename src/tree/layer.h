@@ -5,7 +5,7 @@
 #include "bundle/bundle.h"
 
 typedef struct {
-    char *location; // absolute path
+    char *location; // an absolute path, or a URL without its secrets
     char *prefix;   // the clean path under which it appears
     Bundle *bundle; // NULL for a directory
     int root_fd;    // of a directory
@@ -13,11 +13,14 @@ typedef struct {
 } Layer;
 
 typedef struct {
-    char *location, *prefix;
+    char *location; // an absolute path, or a URL as it was given, which must not be shown
+    char *prefix;
 } LayerSpec;
 
 // Reads SOURCE or DIR=SOURCE, as a user gives it.
 bool layer_spec_parse(LayerSpec *spec, const char *text, GError **error);
+// The location, fit to be shown.
+char *layer_spec_label(const LayerSpec *spec);
 void layer_spec_clear(LayerSpec *spec);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LayerSpec, layer_spec_clear)
 
