@@ -10,7 +10,7 @@ from harness import bundlefs, make_folder, make_tar
 from samples import KIB, MIB, archive_of, noise, peak_memory, prose
 
 CAP, OVERHEAD = 4 * MIB, 16 * MIB
-KINDS = ["tar", "tar.gz", "framed.tar.zst", "packed.tar.zst", "zip"]
+KINDS = ["tar", "tar.gz", "framed.tar.zst", "packed.tar.zst", "tar.zst", "zip"]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 #include "bundle/scan.h"
 
+#include "base/limits.h"
 #include "bundle/feed.h"
 #include "bundle/frame_writer.h"
 #include "bundle/index_builder.h"
@@ -12,6 +13,7 @@
 #include <string.h>
 
 #define IMPORT_LEVEL 1
+#define ROOM_FOR_TWO_COMPRESSORS (32 * MIB)
 // Only the reader of streams knows a zip with no members.
 #define EMPTY_ZIP_SIZE 22
 
@@ -341,7 +343,8 @@ GBytes *scan_in_place(const Scan *scan, int fd, GError **error) {
 }
 
 GBytes *scan_import(const Scan *scan, int fd, GError **error) {
-    g_autoptr(FrameWriter) import =
-        frame_writer_new(fd, &(FrameOptions){CODEC_ZSTD, IMPORT_LEVEL, .threads = 2});
+    // One thread decodes, which two that compress keep up with.
+    unsigned threads = block_cache_stats(scan->store->blocks).capacity < ROOM_FOR_TWO_COMPRESSORS ? 1 : 2;
+    g_autoptr(FrameWriter) import = frame_writer_new(fd, &(FrameOptions){CODEC_ZSTD, IMPORT_LEVEL, threads});
     return run(scan, -1, import, error);
 }

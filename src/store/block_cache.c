@@ -1,5 +1,7 @@
 #include "store/block_cache.h"
 
+#include "base/limits.h"
+
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,6 +11,8 @@
 #define FILLS_BEFORE_REUSE 16
 #define SPARES_KEPT 16
 #define KEPT_PER_READER 4
+// The largest reply that the kernel asks for, from each worker.
+#define MOST_FOR_READERS (8 * MIB)
 #define FILLS_REMEMBERED 4096
 
 // Memory is mapped, not taken from malloc, so that what is counted is what the process holds.
@@ -54,6 +58,7 @@ BlockCache *block_cache_new(uint64_t capacity) {
     BlockCache *cache = g_new0(BlockCache, 1);
     cache->blocks = g_hash_table_new(block_hash, block_equal);
     cache->capacity = (int64_t)capacity;
+    cache->set_aside = (int64_t)MIN(capacity / 8, MOST_FOR_READERS);
     cache->most_once = G_MAXUINT;
     return cache;
 }

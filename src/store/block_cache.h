@@ -24,6 +24,7 @@ typedef struct {
     uint64_t capacity, used, hits, misses;
 } BlockCacheStats;
 
+// An eighth of a small capacity is left for the buffers that blocks are copied into.
 BlockCache *block_cache_new(uint64_t capacity);
 void block_cache_free(BlockCache *cache);
 uint64_t block_cache_new_owner(BlockCache *cache);

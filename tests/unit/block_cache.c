@@ -6,6 +6,7 @@
 
 #define BLOCK (64 * KIB)
 #define CAPACITY (64 * BLOCK)
+#define FOR_BLOCKS (CAPACITY - CAPACITY / 8)
 #define THREADS 16
 
 typedef struct {
@@ -31,7 +32,7 @@ static void tear_down(Fixture *fixture, const void *data G_GNUC_UNUSED) {
 static bool fill(void *context, uint8_t *data, uint8_t *scratch, GError **error) {
     const Fill *job = context;
     job->fixture->fills++;
-    g_assert_cmpuint(block_cache_stats(job->fixture->cache).used, <=, CAPACITY);
+    g_assert_cmpuint(block_cache_stats(job->fixture->cache).used, <=, FOR_BLOCKS);
     if (scratch) memset(scratch, 0xff, job->request->scratch_size);
     memset(data, (uint8_t)job->request->number, job->request->size);
     if (job->fixture->fill_microseconds) g_usleep(job->fixture->fill_microseconds);
@@ -103,7 +104,7 @@ static void test_scan_resistance(Fixture *fixture, const void *data G_GNUC_UNUSE
 }
 
 static void test_new_working_set(Fixture *fixture, const void *data G_GNUC_UNUSED) {
-    for (int pass = 0; pass < 3; pass++) read_range(fixture, 0, 64);
+    for (int pass = 0; pass < 3; pass++) read_range(fixture, 0, FOR_BLOCKS / BLOCK);
     for (int pass = 0; pass < 3; pass++) read_range(fixture, 100, 40);
     g_assert_cmpuint(read_range(fixture, 100, 40), ==, 0);
 }
@@ -127,13 +128,13 @@ static void test_quick(Fixture *fixture, const void *data G_GNUC_UNUSED) {
 
 static void test_set_aside(Fixture *fixture, const void *data G_GNUC_UNUSED) {
     read_range(fixture, 0, 64);
-    block_cache_set_aside(fixture->cache, CAPACITY / 2);
-    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, CAPACITY / 2);
+    block_cache_set_aside(fixture->cache, FOR_BLOCKS / 2);
+    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, FOR_BLOCKS / 2);
     read_range(fixture, 100, 64);
-    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, CAPACITY / 2);
-    block_cache_set_aside(fixture->cache, -(int64_t)CAPACITY / 2);
+    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, FOR_BLOCKS / 2);
+    block_cache_set_aside(fixture->cache, -(int64_t)FOR_BLOCKS / 2);
     read_range(fixture, 200, 64);
-    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, CAPACITY);
+    g_assert_cmpuint(block_cache_stats(fixture->cache).used, ==, FOR_BLOCKS);
 }
 
 static void test_one_pass(Fixture *fixture, const void *data G_GNUC_UNUSED) {
