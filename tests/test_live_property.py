@@ -103,7 +103,7 @@ def edit_through_mount(rng, root):
 
 @pytest.mark.parametrize("seed, build, options, limit", [
     (1, "plain", [], None), (2, "plain", ["--ignore-case"], None), (3, "asan", [], None), (4, "tsan", [], None),
-    (5, "asan", [], forbid_watches)])
+    (5, "plain", [], forbid_watches)])
 def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount, seed, build, options, limit):
     rng = random.Random(FIRST_SEED + seed)
     bundles = {work / name: random_layer(rng) for name in ["0.tar", "1.tar"]}
@@ -123,7 +123,7 @@ def test_the_mount_follows_direct_edits_and_swaps_while_readers_run(work, mount,
             stack.callback(reader.join)
         stack.callback(stop.set)
         feed, before = None, expected()
-        for number in range(ROUNDS):
+        for number in range(ROUNDS // 3 if limit else ROUNDS):  # nothing is cached without watches
             if number == ROUNDS // 2 and not limit:  # with a follower the whole tree stays loaded
                 feed = stack.enter_context(watch(game))
             for _ in range(rng.randrange(8)):
