@@ -78,10 +78,18 @@ static char *unescape_url(const char *text) {
     return g_uri_unescape_string(text, NULL);
 }
 
+// "ui.menu.lua" is ui/menu.lua.
+static char *unescape_module(const char *text) {
+    char *path = g_strdup(text), *extension = strrchr(path, '.');
+    for (char *next = path + strspn(path, "./"); extension && next < extension; next++)
+        if (*next == '.') *next = '/';
+    return path;
+}
+
 // Text that is not validly escaped, such as "100%.png", stands as it is.
 static void add_path(Search *search, const char *written) {
     static char *(*const unescapers[UNESCAPE_COUNT])(const char *) = {unescape_json, unescape_xml,
-                                                                      unescape_url};
+                                                                      unescape_url, unescape_module};
     g_autofree char *path = g_strdup(written);
     for (Unescape kind = 0; kind < UNESCAPE_COUNT; kind++) {
         char *plain = search->finder->unescape[kind] ? unescapers[kind](path) : NULL;

@@ -50,6 +50,10 @@ static void remove_if_staged(void *output, const char *name, mode_t type) {
         unlinkat(((Output *)output)->files_fd, name, 0);
 }
 
+static void remove_if_draft(void *output, const char *name, mode_t type) {
+    if (S_ISREG(type) && g_str_has_prefix(name, DRAFT_PREFIX)) unlinkat(((Output *)output)->fd, name, 0);
+}
+
 static void staged_clear(void *staged) {
     g_free(((Staged *)staged)->name);
 }
@@ -68,6 +72,7 @@ Output *output_open(const char *path, GError **error) {
                        .staged = g_array_new(false, false, sizeof(Staged))};
     g_array_set_clear_func(output->staged, staged_clear);
     io_list(output->files_fd, remove_if_staged, output);
+    io_list(output->fd, remove_if_draft, output);
     return output;
 }
 

@@ -4,6 +4,7 @@ const { title, rules, bundles, files, unused } = JSON.parse(document.getElementB
 const ROWS_AT_ONCE = 100;
 const SMALLEST_TILE = 60; // square pixels
 const LABEL_HEIGHT = 18;
+const LETTER_WIDTH = 7.5;
 const byId = id => document.getElementById(id);
 const total = (items, key = "size") => items.reduce((sum, item) => sum + item[key], 0);
 const largestFirst = items => [...items].sort((a, b) => b.size - a.size);
@@ -92,11 +93,18 @@ function placed(node, { x, y, width, height }) {
   return node;
 }
 
+// The end of a path tells tiles apart; the start is mostly the same.
+function shorten(path, width) {
+  const parts = path.split("/");
+  while (parts.length > 1 && parts.join("/").length * LETTER_WIDTH > width) parts.shift();
+  return parts.join("/");
+}
+
 function drawTile(box) {
   const { item } = box, sample = item.rest ? item.rest[0] : item, bundle = sample.bundle ?? sample;
   const name = item.rest ? counted(item.rest.length, `smaller ${openBundle ? "file" : "bundle"}`)
                          : item.path ?? describeBundle(item);
-  const label = item.rest ? name : item.name ?? item.path.split("/").pop();
+  const label = item.rest ? name : shorten(item.name ?? item.path, box.width);
   const hasLabel = box.width > 40 && box.height > LABEL_HEIGHT;
   const tile = element("button", {
     className: `tile ${bundle.delivery} ${bundle.encrypted ? "encrypted" : ""}`,

@@ -210,8 +210,8 @@ static bool read_finder(Document *document, Value value, Rules *rules, GError **
     finder->optional = word;
     g_autoptr(GPtrArray) escapes = document_items(document, fields[UNESCAPE]);
     for (guint i = 0; i < escapes->len; i++) {
-        if (!document_word(document, escapes->pdata[i], "unescape", WORDS("json", "xml", "url"), &word,
-                           error))
+        if (!document_word(document, escapes->pdata[i], "unescape", WORDS("json", "xml", "url", "module"),
+                           &word, error))
             return false;
         finder->unescape[word] = true;
     }

@@ -27,7 +27,7 @@ typedef enum {
     LABEL_FOLDER_PATH_EXCEPT_BIG,
     LABEL_RULE_PATH,
 } Label;
-typedef enum { UNESCAPE_JSON, UNESCAPE_XML, UNESCAPE_URL, UNESCAPE_COUNT } Unescape;
+typedef enum { UNESCAPE_JSON, UNESCAPE_XML, UNESCAPE_URL, UNESCAPE_MODULE, UNESCAPE_COUNT } Unescape;
 
 // Where something is written in the file.
 typedef struct {

@@ -14,7 +14,7 @@
 typedef struct {
     Codec codec; // CODEC_ZSTD or CODEC_STORED
     int level;
-    unsigned threads;     // 0 for one on each processor; with 1, the caller's does the work
+    unsigned threads;     // the caller's among them; 0 for one on each processor
     const Cipher *cipher; // seals each zstd frame; may be NULL
 } FrameOptions;
 

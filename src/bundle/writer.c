@@ -35,6 +35,8 @@ struct BundleWriter {
     FrameWriter *frames;
     IndexBuilder *index;
     Progress *progress;
+    GString *folder; // of the last file, which the next one mostly shares
+    int folder_fd;
     GHashTable *originals;
     GByteArray *header;
     XXH3_state_t *hash;
@@ -50,6 +52,8 @@ BundleWriter *bundle_writer_new(int fd, int root_fd, const FrameOptions *options
                              .frames = frame_writer_new(fd, options),
                              .index = index_builder_new((struct timespec){0}, true),
                              .progress = progress,
+                             .folder = g_string_new(""),
+                             .folder_fd = -1,
                              .originals = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
                              .header = g_byte_array_new(),
                              .hash = XXH3_createState()};
@@ -59,6 +63,8 @@ BundleWriter *bundle_writer_new(int fd, int root_fd, const FrameOptions *options
 void bundle_writer_free(BundleWriter *writer) {
     frame_writer_free(writer->frames);
     index_builder_free(writer->index);
+    g_string_free(writer->folder, true);
+    if (writer->folder_fd >= 0) close(writer->folder_fd);
     g_hash_table_unref(writer->originals);
     g_byte_array_unref(writer->header);
     XXH3_freeState(writer->hash);
@@ -117,13 +123,26 @@ static bool is_unchanged(int fd, const struct stat *before) {
     return !fstat(fd, &now) && io_same_version(&now, before);
 }
 
-static int open_file(const BundleWriter *writer, const char *path) {
-    return openat(writer->root_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+static int open_file(int folder_fd, const char *path) {
+    return openat(folder_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
+static int open_next_file(BundleWriter *writer, const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (!slash) return open_file(writer->root_fd, path);
+    size_t length = (size_t)(slash - path);
+    if (writer->folder_fd < 0 || writer->folder->len != length ||
+        memcmp(writer->folder->str, path, length) != 0) {
+        if (writer->folder_fd >= 0) close(writer->folder_fd);
+        g_string_append_len(g_string_truncate(writer->folder, 0), path, (gssize)length);
+        writer->folder_fd = openat(writer->root_fd, writer->folder->str, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    }
+    return writer->folder_fd < 0 ? -1 : open_file(writer->folder_fd, slash + 1);
 }
 
 static bool is_copy_of(const BundleWriter *writer, int fd, const Member *member, const Original *original) {
     if (member->size != (uint64_t)original->status.st_size || member->mode != original->mode) return false;
-    g_auto(Fd) other = open_file(writer, original->path);
+    g_auto(Fd) other = open_file(writer->root_fd, original->path);
     uint64_t size = member->size, most = MIN(size, FRAME_SIZE);
     g_autofree char *ours = g_malloc(most), *theirs = g_malloc(most);
     for (uint64_t done = 0, step; done < size; done += step) {
@@ -176,7 +195,7 @@ static bool make_repeatable(const BundleWriter *writer, int fd, Member *member, 
 }
 
 static bool add_file(BundleWriter *writer, const char *path, GError **error) {
-    g_auto(Fd) fd = open_file(writer, path);
+    g_auto(Fd) fd = open_next_file(writer, path);
     struct stat status;
     if (fd < 0 || fstat(fd, &status)) return fail_errno(error, "cannot read");
     if (!S_ISREG(status.st_mode)) return fail_changed(error);
