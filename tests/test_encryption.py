@@ -92,6 +92,11 @@ def test_a_key_among_the_assets_is_not_packed(work):
     assert project.extracted("--key-file", "assets/key") == FILES
 
 
+def test_a_misspelt_folder_to_encrypt_fails_the_build(work, project):
+    project.set_rules(RULES.replace("script,", "scripts,"))
+    assert "bundlefs.yaml:4: there is no 'scripts' to encrypt" in project.build(*project.key, status=1).stderr
+
+
 def test_another_key_rewrites_only_the_encrypted_bundles(work, project):
     bundlefs("keygen", "-o", work / "other")
     assert "(2 new)" in project.build("--key-file", "other").stdout

@@ -39,6 +39,8 @@ CASES = {
     "each setting alone": (f"rules: [{ALL}, {{path: a, delivery: on-demand}}, {{path: a/b, label: rule-path}}, "
                            "{path: a/b/c, delivery: builtin}]", ["a/x", "a/b/x", "a/b/c/x", "x"],
                            {"root": ["x"], "root on-demand": ["a/x"], "a/b on-demand": ["a/b/x"], "a/b": ["a/b/c/x"]}),
+    "a decomposed name": (f"rules: [{ALL}, {{path: \u00e9, pack: ignore}}]", ["e\u0301/x", "x"], {"root": ["x"]}),
+    "the exact name first": (f"rules: [{ALL}, {{path: a, pack: ignore}}]", ["a/x", "A/x"], {"root": ["A/x"]}),
     "a rule for a file": (f"rules: [{ALL}, {{path: a/x, pack: ignore}}]", ["a/x", "a/y"], {"root": ["a/y"]}),
     "two rules for a path": ("rules: [{path: a, pack: collect}, {path: a/, label: rule-path}]", ["a/x"],
                              {"a": ["a/x"]}),
@@ -87,7 +89,8 @@ rules:
     CLEAN.replace("a/b,", r".\a\b\,").replace("assets", r".\assets").encode(),
     CLEAN.replace("collect", "Collect").replace("on-demand", "ON_DEMAND").replace("true", "Yes").encode(),
     CLEAN.replace("rules", "Rules").replace("big-file: 1K", "big_file: 1 kib").encode(),
-], ids=["bom", "crlf", "utf-16", "utf-16-be", "slashes", "backslashes", "values", "keys"])
+    CLEAN.replace("a/b", "A/B").encode(),
+], ids=["bom", "crlf", "utf-16", "utf-16-be", "slashes", "backslashes", "values", "keys", "paths"])
 def test_rules_saved_another_way_build_the_same_release(work, saved):
     project = Project(work, ["a/b/en/x", "a/b/x.psd", "x"])
     project.rules.write_bytes(saved)
@@ -111,6 +114,7 @@ def test_rules_saved_another_way_build_the_same_release(work, saved):
     ("exclude: [*.psd]", "quote a pattern that starts with *"),
     ("exclude: ['{a']", ":2: '{a': a { is not closed"),
     ("rules:\n\t- x", ":3: found character that cannot start any token"),
+    ("big-file:\u00a01M\nrules: []", "a no-break space follows a colon"),
     ("---\nrules: []", ":3: a second document"),
     ("rules: " + "[" * 100_000, ":2: nested too deeply"),
     ("rules: &a [*a]", "a rule needs pairs"),
@@ -132,12 +136,12 @@ def test_whatever_matches_nothing_is_reported(work):
         exclude: ["*.psd", "**/*.tmp"]
         always-builtin: [intro]
         rename: {Old: New}
-        rules: [{path: ., pack: collect}, {path: A, pack: ignore}]
+        rules: [{path: ., pack: collect}, {path: b, pack: ignore}]
         references: [{in: "*.cfg", match: x}]
         """)
     warnings = [line.split("bundlefs.yaml:")[1] for line in project.build().stderr.splitlines()]
     assert [(line[0], line.split("'")[-2]) for line in warnings] == [
-        ("2", "*.psd"), ("3", "intro"), ("4", "Old"), ("5", "A"), ("6", "*.cfg")]
+        ("2", "*.psd"), ("3", "intro"), ("4", "Old"), ("5", "b"), ("6", "*.cfg")]
     assert all("matches nothing" in line for line in warnings)
 
 

@@ -13,7 +13,8 @@ static void start(yaml_parser_t *parser, const char *text, size_t length) {
     yaml_parser_set_input_string(parser, (const unsigned char *)text, length);
 }
 
-static bool fail_syntax(const char *name, const yaml_parser_t *parser, const char *text, GError **error) {
+static bool fail_syntax(const char *name, const yaml_parser_t *parser, const char *text, size_t length,
+                        GError **error) {
     const char *problem = parser->problem ? parser->problem : "out of memory";
     size_t line = parser->problem_mark.line + 1;
     if (parser->error == YAML_READER_ERROR) {
@@ -21,11 +22,13 @@ static bool fail_syntax(const char *name, const yaml_parser_t *parser, const cha
         return fail(error, EINVAL, "%s:%zu: %s; save the file as UTF-8", name, line, problem);
     }
     const char *context = parser->context ? parser->context : "";
-    const char *hint = strstr(context, "alias") || strstr(problem, "alias")
-                           ? "; quote a pattern that starts with *"
-                       : strstr(problem, "escape")    ? "; put backslashes in 'single quotes'"
-                       : strstr(problem, "any token") ? "; indent with spaces, not tabs"
-                                                      : "";
+    const char *hint =
+        strstr(context, "alias") || strstr(problem, "alias") ? "; quote a pattern that starts with *"
+        : g_strstr_len(text, (gssize)length, ":\u00a0")
+            ? "; a no-break space follows a colon: type a plain one"
+        : strstr(problem, "escape")                                  ? "; put backslashes in 'single quotes'"
+        : strstr(problem, "any token") && memchr(text, '\t', length) ? "; indent with spaces, not tabs"
+                                                                     : "";
     return fail(error, EINVAL, "%s:%zu: %s%s%s%s", name, line, problem, *context ? " " : "", context, hint);
 }
 
@@ -34,7 +37,7 @@ static bool check_shape(const char *name, const char *text, size_t length, GErro
     start(&parser, text, length);
     for (int depth = 0, documents = 0;;) {
         yaml_event_t event;
-        if (!yaml_parser_parse(&parser, &event)) return fail_syntax(name, &parser, text, error);
+        if (!yaml_parser_parse(&parser, &event)) return fail_syntax(name, &parser, text, length, error);
         yaml_event_type_t type = event.type;
         size_t line = event.start_mark.line + 1;
         yaml_event_delete(&event);
@@ -52,7 +55,7 @@ bool document_parse(Document *document, const char *name, const char *text, size
     start(&parser, text, length);
     document->name = name;
     return check_shape(name, text, length, error) &&
-           (yaml_parser_load(&parser, &document->yaml) || fail_syntax(name, &parser, text, error));
+           (yaml_parser_load(&parser, &document->yaml) || fail_syntax(name, &parser, text, length, error));
 }
 
 void document_clear(Document *document) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "build/document.h"
 #include "build/glob.h"
+#include "build/spelling.h"
 #include "build/whole.h"
 #include "bundle/manifest.h"
 
@@ -89,12 +90,19 @@ static bool read_clause(const Document *document, Value value, const char *what,
     return document_blame(document, value, error);
 }
 
-static bool read_patterns(Document *document, Value list, GPtrArray *patterns, GError **error) {
+static void respell(const Rules *rules, Clause *clause) {
+    g_autofree char *written = clause->text;
+    clause->text = spelling_on_disk(rules->root, written);
+}
+
+static bool read_patterns(Document *document, Value list, const Rules *rules, GPtrArray *patterns,
+                          GError **error) {
     g_autoptr(GPtrArray) items = document_items(document, list);
     for (guint i = 0; i < items->len; i++) {
         Pattern *pattern = g_new0(Pattern, 1);
         g_ptr_array_add(patterns, pattern);
         if (!read_clause(document, items->pdata[i], "a pattern", &pattern->clause, error)) return false;
+        respell(rules, &pattern->clause);
         if ((pattern->glob = glob_compile(pattern->clause.text, error))) continue;
         g_prefix_error(error, "'%s': ", pattern->clause.text);
         return document_blame(document, items->pdata[i], error);
@@ -123,6 +131,7 @@ static bool read_rule(Document *document, Value value, Rules *rules, GError **er
     if (!fields[SETTING_COUNT])
         return document_fail(document, value, error, "a rule needs a path; `.` is the root");
     if (!read_clause(document, fields[SETTING_COUNT], "path", &path, error)) return false;
+    respell(rules, &path);
     Rule *rule = g_hash_table_lookup(rules->by_path, path.text);
     if (rule) {
         g_free(path.text);
@@ -215,7 +224,7 @@ static bool read_finder(Document *document, Value value, Rules *rules, GError **
             return false;
         finder->unescape[word] = true;
     }
-    return read_patterns(document, fields[IN], finder->in, error) &&
+    return read_patterns(document, fields[IN], rules, finder->in, error) &&
            (fields[COMMAND] ? read_command(document, fields[COMMAND], finder, error)
                             : read_match(document, fields[MATCH], fields[PATH], finder, error));
 }
@@ -253,13 +262,13 @@ static bool parse(Rules *rules, const char *text, size_t length, GError **error)
                &document, yaml_document_get_root_node(&document.yaml), "a rules file",
                WORDS("root", "big-file", "exclude", "always-builtin", "rename", "rules", "references"),
                fields, error) &&
+           read_root(&document, fields[ROOT], rules, error) &&
            (!fields[BIG_FILE] || read_size(&document, fields[BIG_FILE], &rules->big_file, error)) &&
-           read_patterns(&document, fields[EXCLUDE], rules->excludes, error) &&
-           read_patterns(&document, fields[ALWAYS_BUILTIN], rules->always_builtin, error) &&
+           read_patterns(&document, fields[EXCLUDE], rules, rules->excludes, error) &&
+           read_patterns(&document, fields[ALWAYS_BUILTIN], rules, rules->always_builtin, error) &&
            read_renames(&document, fields[RENAME], rules, error) &&
            read_each(&document, fields[RULES], read_rule, rules, error) &&
-           read_each(&document, fields[REFERENCES], read_finder, rules, error) &&
-           read_root(&document, fields[ROOT], rules, error);
+           read_each(&document, fields[REFERENCES], read_finder, rules, error);
 }
 
 Rules *rules_load(const char *path, GError **error) {
@@ -323,4 +332,16 @@ void rules_report_unused(const Rules *rules) {
     report_unused(rules, rules->rules, "the rule for");
     for (guint i = 0; i < rules->finders->len; i++)
         report_unused(rules, ((Finder *)rules->finders->pdata[i])->in, "the references' pattern");
+}
+
+bool rules_check_encryption(const Rules *rules, GError **error) {
+    for (guint i = 0; i < rules->rules->len; i++) {
+        const Rule *rule = rules->rules->pdata[i];
+        if (!rule->path.used && rule->values[SETTING_ENCRYPT])
+            return fail(error, ENOENT,
+                        "%s:%u: there is no '%s' to encrypt, so its files might go out in clear; fix or "
+                        "remove the rule",
+                        rules->name, rule->path.line, rule->path.text);
+    }
+    return true;
 }

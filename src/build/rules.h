@@ -87,3 +87,5 @@ const char *rules_value_name(Setting setting, int value);
 const Pattern *rules_match(const GPtrArray *patterns, const char *path);
 // Warns of each clause that matched nothing.
 void rules_report_unused(const Rules *rules);
+// Fails if a rule that encrypts matched nothing.
+bool rules_check_encryption(const Rules *rules, GError **error);

@@ -8,6 +8,9 @@
 
 #include <stdio.h>
 
+// Above that of `pack`, since a release is built once and downloaded many times.
+#define DEFAULT_LEVEL 3
+
 typedef struct {
     char *output, *key_file, *order, *report, *cache_dir;
     unsigned level, threads;
@@ -69,6 +72,7 @@ static Plan *make_plan(const Settings *settings, const Rules *rules, const DiskC
                                disk_cache_directory(cache)};
     g_autoptr(Plan) plan = plan_new(
         rules, &(PlanOptions){own_files, G_N_ELEMENTS(own_files), memo, order, settings->threads}, error);
+    if (plan && !rules_check_encryption(rules, error)) return NULL;
     if (plan && plan->broken_references)
         return fail_null(error, ENOENT,
                          "broken references: %u; fix them, or mark their rule `optional: true`",
@@ -119,10 +123,10 @@ static bool check_output(const Settings *settings, const Rules *rules, GError **
 
 static bool run(const Invocation *invocation, GError **error) {
     const Settings *settings = invocation->settings;
-    int level;
+    int level = settings->level ? (int)settings->level : DEFAULT_LEVEL;
     if (!settings->output && !settings->dry_run)
         return fail(error, EUSAGE, "name the release's folder with -o");
-    if (!packing_level(settings->level, &level, error)) return false;
+    if (!packing_check_level(settings->level, error)) return false;
     g_autoptr(Rules) rules = rules_load(invocation->count ? invocation->arguments[0] : RULES_NAME, error);
     KeyRing keys;
     if (!rules || !check_output(settings, rules, error) || !choose_key(settings, rules, &keys, error))

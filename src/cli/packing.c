@@ -7,7 +7,7 @@
 
 #include <fcntl.h>
 
-#define DEFAULT_LEVEL 3
+#define DEFAULT_LEVEL 1
 #define HIGHEST_LEVEL 19
 
 const Option pack_options[] = {
@@ -15,7 +15,7 @@ const Option pack_options[] = {
      "The file to write: NAME.tar.zst, or NAME.tar uncompressed"},
     {"order", 0, OPTION_TEXT, offsetof(PackSettings, order), "PROFILE",
      "Lay the files out in the order of a recorded launch"},
-    {"level", 0, OPTION_NUMBER, offsetof(PackSettings, level), "N", "zstd's level, 1 to 19; 3 by default"},
+    {"level", 0, OPTION_NUMBER, offsetof(PackSettings, level), "N", "zstd's level, 1 to 19; 1 by default"},
     {"threads", 0, OPTION_NUMBER, offsetof(PackSettings, threads), "N",
      "Compressing threads; one for each processor by default"},
     {0},
@@ -31,8 +31,7 @@ static Codec codec_for(const char *output) {
     return CODEC_ZSTD;
 }
 
-bool packing_level(unsigned given, int *level, GError **error) {
-    *level = given ? (int)given : DEFAULT_LEVEL;
+bool packing_check_level(unsigned given, GError **error) {
     return given <= HIGHEST_LEVEL || fail(error, EUSAGE, "--level is 1 to %d", HIGHEST_LEVEL);
 }
 
@@ -43,7 +42,7 @@ bool packing_check(const PackSettings *settings, GError **error) {
         return fail(error, EUSAGE, "%s: only .tar.zst and .tar can be written", settings->output);
     if (!stat(settings->output, &status) && !S_ISREG(status.st_mode))
         return fail(error, EUSAGE, "%s exists and is not a regular file", settings->output);
-    return packing_level(settings->level, &(int){0}, error);
+    return packing_check_level(settings->level, error);
 }
 
 // Only a progress display needs it.
@@ -92,8 +91,8 @@ bool packing_write(const Invocation *invocation, int root_fd, const char *root, 
     g_autoptr(Progress) progress =
         progress_new(invocation->progress, "packing", settings->output,
                      invocation->progress == PROGRESS_NONE ? 0 : total_size(root_fd, entries));
-    FrameOptions frames = {.codec = codec_for(settings->output), .threads = settings->threads};
-    if (!packing_level(settings->level, &frames.level, error)) return false;
+    FrameOptions frames = {codec_for(settings->output),
+                           settings->level ? (int)settings->level : DEFAULT_LEVEL, settings->threads};
     g_autoptr(BundleWriter) writer = bundle_writer_new(draft.fd, root_fd, &frames, progress);
     for (guint i = 0; i < entries->len; i++)
         if (!add_entry(writer, entries->pdata[i], error))

@@ -14,8 +14,7 @@ extern const Option pack_options[];
 // The type of a FolderEntry that stands for an empty file which is not on disk.
 #define PACK_MARKER 0
 
-// The level of zstd for the value of --level, which is 0 if that was not given.
-bool packing_level(unsigned given, int *level, GError **error);
+bool packing_check_level(unsigned given, GError **error);
 bool packing_check(const PackSettings *settings, GError **error);
 // Packs FolderEntries from under `root_fd`, which messages call `root`.
 bool packing_write(const Invocation *invocation, int root_fd, const char *root, GPtrArray *entries,
