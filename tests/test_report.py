@@ -53,8 +53,8 @@ def tiles(page):
 
 
 def test_the_tables_show_sizes_duplicates_unused_files_and_late_needs(page):
-    assert [row[:4] for row in rows(page, "sizes")] == [
-        ["builtin", "all", "4", "38.1 KiB"], ["builtin", "en", "1", "5.0 KiB"], ["on-demand", "all", "1", "39.1 KiB"]]
+    assert [row[:3] for row in rows(page, "sizes")] == [
+        ["builtin", "all", "38.1 KiB"], ["builtin", "en", "5.0 KiB"], ["on-demand", "all", "39.1 KiB"]]
     assert rows(page, "duplicates") == [["art/copy\nlib/c", "9.8 KiB"]]
     assert rows(page, "unused") == [["lib/unused", "2.0 KiB"]]
     assert rows(page, "needs") == [["main.cfg", "music/song"]]

@@ -93,6 +93,8 @@ function placed(node, { x, y, width, height }) {
   return node;
 }
 
+const nameWithLocale = ({ name, locale }) => !locale || name.split("/").includes(locale) ? name : `${name}/${locale}`;
+
 // The end of a path tells tiles apart; the start is mostly the same.
 function shorten(path, width) {
   const parts = path.split("/");
@@ -104,7 +106,7 @@ function drawTile(box) {
   const { item } = box, sample = item.rest ? item.rest[0] : item, bundle = sample.bundle ?? sample;
   const name = item.rest ? counted(item.rest.length, `smaller ${openBundle ? "file" : "bundle"}`)
                          : item.path ?? describeBundle(item);
-  const label = item.rest ? name : shorten(item.name ?? item.path, box.width);
+  const label = item.rest ? name : shorten(item.path ?? nameWithLocale(item), box.width);
   const hasLabel = box.width > 40 && box.height > LABEL_HEIGHT;
   const tile = element("button", {
     className: `tile ${bundle.delivery} ${bundle.encrypted ? "encrypted" : ""}`,
@@ -152,8 +154,8 @@ function showSizes() {
   const keyOf = bundle => `${bundle.delivery} ${bundle.locale ?? ""}`;
   const groups = groupBy(bundles, keyOf).sort((a, b) => keyOf(a[0]).localeCompare(keyOf(b[0])));
   showTable("sizes", isBuilt ? "Stored sizes are what a client downloads." : "A dry run has no stored sizes.",
-            ["Delivery", "Locale", "Bundles", "Size", "Stored"], 2, groups,
-            group => [group[0].delivery, group[0].locale ?? "all", `${group.length}`, formatSize(total(group)),
+            ["Delivery", "Locale", "Size", "Stored"], 2, groups,
+            group => [group[0].delivery, group[0].locale ?? "all", formatSize(total(group)),
                       isBuilt ? formatSize(total(group, "stored")) : "-"]);
 }
 
