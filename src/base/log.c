@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <unistd.h>
 
 // Where messages go is a property of the process.
 static atomic_int threshold = LOG_NOTICE;
@@ -28,6 +29,8 @@ void log_write(int priority, const char *format, ...) {
     g_autofree char *line = text_printable(message);
     if (detached)
         syslog(priority, "%s", line);
+    else if (g_log_writer_is_journald(STDERR_FILENO))
+        fprintf(stderr, "<%d>%s\n", priority, line);
     else
         fprintf(stderr, "bundlefs: %s%s\n", priority == LOG_WARNING ? "warning: " : "", line);
 }

@@ -13,13 +13,15 @@
 #define HELP_COLUMN 28
 
 typedef struct {
-    char *progress, **option_lists;
+    char *progress, *log_level, **option_lists;
     bool help;
 } CommonSettings;
 
 static const Option common_options[] = {
     {"progress", 0, OPTION_TEXT, offsetof(CommonSettings, progress), "STYLE",
      "bar, json or none; a bar on a terminal"},
+    {"log-level", 0, OPTION_TEXT, offsetof(CommonSettings, log_level), "LEVEL",
+     "error, warning, notice (the default) or debug"},
     {"help", 'h', OPTION_FLAG, offsetof(CommonSettings, help), NULL, "Show this help"},
     {0},
 };
@@ -91,11 +93,36 @@ static const Binding *find_binding(const GArray *bindings, const char *name) {
 
 // What mount(8) passes on from any line of fstab. A mount is always nosuid, nodev and noatime.
 static bool is_generic_option(const char *name) {
-    static const char *const generic[] = {
-        "",       "defaults", "ro",      "rw",         "auto",     "noauto",
-        "nofail", "-netdev",  "exec",    "suid",       "nosuid",   "dev",
-        "nodev",  "atime",    "noatime", "nodiratime", "relatime", "default-permissions",
-        NULL};
+    static const char *const generic[] = {"",
+                                          "defaults",
+                                          "ro",
+                                          "rw",
+                                          "auto",
+                                          "noauto",
+                                          "nofail",
+                                          "-netdev",
+                                          "exec",
+                                          "suid",
+                                          "nosuid",
+                                          "dev",
+                                          "nodev",
+                                          "atime",
+                                          "noatime",
+                                          "diratime",
+                                          "nodiratime",
+                                          "relatime",
+                                          "norelatime",
+                                          "strictatime",
+                                          "lazytime",
+                                          "async",
+                                          "user",
+                                          "users",
+                                          "nouser",
+                                          "owner",
+                                          "group",
+                                          "comment",
+                                          "default-permissions",
+                                          NULL};
     return g_strv_contains(generic, name) || g_str_has_prefix(name, "x-");
 }
 
@@ -167,16 +194,41 @@ static bool choose_progress(const char *name, ProgressStyle *style, GError **err
     return fail(error, EUSAGE, "--progress is bar, json or none, not '%s'", name);
 }
 
+static bool choose_log_level(const char *name, GError **error) {
+    static const char *const names[] = {[LOG_ERR] = "error",
+                                        [LOG_WARNING] = "warning",
+                                        [LOG_NOTICE] = "notice",
+                                        [LOG_INFO] = "info",
+                                        [LOG_DEBUG] = "debug"};
+    for (int priority = LOG_ERR; name && priority <= LOG_DEBUG; priority++) {
+        if (g_ascii_strcasecmp(name, names[priority]) != 0) continue;
+        log_set_threshold(priority);
+        return true;
+    }
+    return !name || fail(error, EUSAGE, "--log-level is error, warning, notice or debug, not '%s'", name);
+}
+
+static char **split_off_command(int *argc, char **argv) {
+    for (int i = 1; i + 1 < *argc; i++) {
+        if (strcmp(argv[i], "--") != 0) continue;
+        argv[ *argc = i] = NULL;
+        return argv + i + 1;
+    }
+    return NULL;
+}
+
 static bool run(const Command *command, int argc, char **argv, GError **error) {
     g_autofree void *settings = g_malloc0(command->settings_size);
     Invocation invocation = {.settings = settings};
     CommonSettings common = {0};
     g_autoptr(GArray) bindings = g_array_new(false, false, sizeof(Binding));
     g_array_set_clear_func(bindings, binding_clear);
+    bind_options(bindings, command->shared_options, settings);
     bind_options(bindings, command->options, settings);
     bind_options(bindings, command->takes_sources ? source_options : NULL, &invocation.sources);
     bind_options(bindings, command->takes_option_list ? list_options : NULL, &common);
     bind_options(bindings, common_options, &common);
+    if (command->takes_command) invocation.command = split_off_command(&argc, argv);
     bool has_empty = has_empty_argument(argv); // before getopt reorders them
     if (!parse(bindings, argc, argv, error)) return false;
     if (has_empty) return fail(error, EUSAGE, "an argument is empty");
@@ -187,9 +239,11 @@ static bool run(const Command *command, int argc, char **argv, GError **error) {
     }
     invocation.arguments = argv + optind;
     invocation.count = argc - optind;
-    if (invocation.count < command->fewest_arguments || invocation.count > command->most_arguments)
+    if (invocation.count < command->fewest_arguments || invocation.count > command->most_arguments ||
+        (command->takes_command && !invocation.command))
         return fail(error, EUSAGE, "usage: bundlefs %s %s", command->name, command->usage);
-    return choose_progress(common.progress, &invocation.progress, error) && command->run(&invocation, error);
+    return choose_log_level(common.log_level, error) &&
+           choose_progress(common.progress, &invocation.progress, error) && command->run(&invocation, error);
 }
 
 int command_main(const Command *command, int argc, char **argv) {

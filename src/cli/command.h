@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     char **arguments;
     int count;
+    char **command; // what follows "--", for a command that takes one
     void *settings; // the command's own, zeroed and then filled from its options
     SourceSettings sources;
     ProgressStyle progress;
@@ -47,7 +48,8 @@ typedef struct {
     int fewest_arguments, most_arguments;
     bool takes_sources;
     bool takes_option_list; // -o name[=value],...
-    const Option *options;
+    bool takes_command;
+    const Option *shared_options, *options; // both go into the settings
     size_t settings_size;
     bool (*run)(const Invocation *invocation, GError **error);
 } Command;

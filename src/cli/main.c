@@ -7,16 +7,16 @@
 #include <string.h>
 #include <unistd.h>
 
-extern const Command mount_command, unmount_command, status_command, which_command, changes_command,
-    revert_command, commit_command, watch_command, layers_command, ls_command, cat_command, extract_command,
-    verify_command, pack_command, keygen_command, init_command, build_command, explain_command, diff_command,
-    fetch_command, preload_command, gc_command;
+extern const Command mount_command, run_command, doctor_command, unmount_command, status_command,
+    which_command, changes_command, revert_command, commit_command, watch_command, layers_command, ls_command,
+    cat_command, extract_command, verify_command, pack_command, keygen_command, init_command, build_command,
+    explain_command, diff_command, fetch_command, preload_command, gc_command;
 
 static const Command *const commands[] = {
-    &mount_command,  &unmount_command, &status_command, &which_command,  &changes_command, &revert_command,
-    &commit_command, &watch_command,   &layers_command, &ls_command,     &cat_command,     &extract_command,
-    &verify_command, &pack_command,    &init_command,   &build_command,  &explain_command, &diff_command,
-    &fetch_command,  &preload_command, &gc_command,     &keygen_command,
+    &mount_command,   &unmount_command, &run_command,     &status_command, &which_command,  &changes_command,
+    &revert_command,  &commit_command,  &watch_command,   &layers_command, &ls_command,     &cat_command,
+    &extract_command, &verify_command,  &pack_command,    &init_command,   &build_command,  &explain_command,
+    &diff_command,    &fetch_command,   &preload_command, &gc_command,     &keygen_command, &doctor_command,
 };
 
 static void print_help(FILE *out) {

@@ -1,10 +1,23 @@
 #include "cli/status.h"
 
 #include "cli/command.h"
+#include "cli/metrics.h"
 #include "cli/output.h"
 #include "mount/client.h"
 
 #include <stdio.h>
+#include <string.h>
+
+typedef struct {
+    bool json, prometheus;
+} Settings;
+
+static const Option options[] = {
+    {"json", 0, OPTION_FLAG, offsetof(Settings, json), NULL, "Print JSON"},
+    {"prometheus", 0, OPTION_FLAG, offsetof(Settings, prometheus), NULL,
+     "Print metrics; of every mount, unless one is named"},
+    {0},
+};
 
 static void parse_report(void *report, char **fields) {
     *(json_t **)report = json_loads(fields[0], 0, NULL);
@@ -87,8 +100,28 @@ static void list_mounts(bool json) {
     if (json) output_json_end(first);
 }
 
+static bool print_metrics(const char *path, GError **error) {
+    g_autoptr(MountRecord) named = path ? client_find(path, NULL, error) : NULL;
+    if (path && !named) return false;
+    g_autoptr(GPtrArray) records = table_list();
+    g_autoptr(json_t) reports = json_array();
+    for (guint i = 0; i < records->len; i++) {
+        const MountRecord *record = records->pdata[i];
+        if (named && strcmp(record->mountpoint, named->mountpoint) != 0) continue;
+        json_t *report = status_fetch(record, NULL);
+        if (!report) report = json_object();
+        json_object_set_new(report, "mountpoint", text_to_json(record->mountpoint));
+        json_array_append_new(reports, report);
+    }
+    metrics_print(reports);
+    return true;
+}
+
 static bool run(const Invocation *invocation, GError **error) {
-    const JsonSettings *settings = invocation->settings;
+    const Settings *settings = invocation->settings;
+    if (settings->json && settings->prometheus) return fail(error, EUSAGE, "choose --json or --prometheus");
+    if (settings->prometheus)
+        return print_metrics(invocation->count ? invocation->arguments[0] : NULL, error);
     if (!invocation->count) {
         list_mounts(settings->json);
         return true;
@@ -108,7 +141,7 @@ const Command status_command = {
     "Show a mount's layers and cache use, or list the mounts",
     0,
     1,
-    .options = json_options,
-    .settings_size = sizeof(JsonSettings),
+    .options = options,
+    .settings_size = sizeof(Settings),
     .run = run,
 };

@@ -51,6 +51,22 @@ static sigset_t ending_signals(void) {
     return signals;
 }
 
+// Threads that libraries started earlier do not block the signals, and must not end the process.
+static void pass_to_main_thread(int signal) {
+    int saved = errno;
+    tgkill(getpid(), getpid(), signal);
+    errno = saved;
+}
+
+static void hold_ending_signals(void) {
+    sigset_t signals = ending_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    for (int signal = 1; signal < SIGRTMIN; signal++)
+        if (sigismember(&signals, signal))
+            sigaction(signal, &(struct sigaction){.sa_handler = pass_to_main_thread, .sa_flags = SA_RESTART},
+                      NULL);
+}
+
 // Returns whether it was a signal, in which case the mount is still there.
 static bool wait_for_end(const Mount *mount) {
     sigset_t signals = ending_signals();
@@ -64,10 +80,12 @@ static bool wait_for_end(const Mount *mount) {
 static bool serve(Mount *mount, dev_t device, GError **error) {
     notifier_start(mount->notifier);
     request_start_workers(mount);
-    bool started = (mount->control = control_start(mount, device, error)) && loop_start(mount, error),
-         signalled = false;
+    bool controlled = !device || (mount->control = control_start(mount, device, error));
+    bool started = controlled && loop_start(mount, error), signalled = false;
+    if (mount->options->inherited_fd) helper_stop(mount->helper); // no path of ours leads to the mount
     if (started) {
         launch_start(mount->launch);
+        (void)!chdir("/");
         mount->options->ready(mount->options->ready_context);
         stack_start_watching(mount->stack);
         signalled = wait_for_end(mount);
@@ -104,7 +122,7 @@ static void mount_clear(Mount *mount) {
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mount, mount_clear)
 
 bool mount_serve(const MountOptions *options, GError **error) {
-    if (!session_prepare(options->mountpoint, error)) return false;
+    if (!options->inherited_fd && !session_prepare(options->mountpoint, error)) return false;
     // One heap, which gives memory back, and from which reply buffers come without a system call.
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_THRESHOLD, (int)(MIB + MIB / 2));
@@ -122,8 +140,7 @@ bool mount_serve(const MountOptions *options, GError **error) {
     umask(0); // the kernel has applied the caller's
 
     // Until here a signal simply ends the process, which leaves nothing behind.
-    sigset_t signals = ending_signals();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    hold_ending_signals();
     dev_t device;
     return session_mount(&mount, &device, error) && serve(&mount, device, error);
 }

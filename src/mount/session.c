@@ -1,11 +1,15 @@
 #include "mount/session.h"
 
 #include "base/log.h"
+#include "mount/diagnosis.h"
 #include "mount/request.h"
 #include "mount/table.h"
 
+#include <linux/major.h>
 #include <string.h>
 #include <sys/sysmacros.h>
+
+#define FUSE_MINOR 229
 
 bool session_prepare(const char *mountpoint, GError **error) {
     for (;;) {
@@ -29,17 +33,43 @@ static G_GNUC_PRINTF(2, 0) void log_from_libfuse(enum fuse_log_level level, cons
 
 static char *kernel_options(const MountOptions *options) {
     char *list = NULL;
-    g_autofree char *name =
-        g_strconcat("fsname=", g_array_index(options->sources, LayerSpec, 0).location, NULL);
+    g_autofree char *label = layer_spec_label(&g_array_index(options->sources, LayerSpec, 0));
+    g_autofree char *name = g_strconcat("fsname=", label, NULL);
     fuse_opt_add_opt(&list, "subtype=" MOUNT_SUBTYPE ",default_permissions,nosuid,nodev,noatime");
     fuse_opt_add_opt_escaped(&list, name);
     if (!options->loose) fuse_opt_add_opt(&list, "ro");
     if (options->allow_other) fuse_opt_add_opt(&list, "allow_other");
+    if (options->noexec) fuse_opt_add_opt(&list, "noexec");
+    if (options->auto_unmount && !options->allow_other) fuse_opt_add_opt(&list, "auto_unmount");
     return list;
+}
+
+// Linux 6.16 and later say which connection a descriptor belongs to.
+static bool identify_inherited(int fd, dev_t *device, GError **error) {
+    static const char key[] = "fuse_connection:";
+    struct stat status;
+    if (fstat(fd, &status) || !S_ISCHR(status.st_mode) || status.st_rdev != makedev(MISC_MAJOR, FUSE_MINOR))
+        return fail(error, EBADF,
+                    "/dev/fd/%d is not an open /dev/fuse; the caller must pass one that it has mounted", fd);
+    g_autofree char *path = g_strdup_printf("/proc/self/fdinfo/%d", fd), *text = NULL;
+    const char *line = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, key) : NULL;
+    *device = line ? makedev(0, (unsigned)strtoul(line + strlen(key), NULL, 10)) : 0;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    return true;
+}
+
+static bool fail_to_mount(const MountOptions *options, GError **error) {
+    if (diagnose_mount(options->allow_other, error))
+        error_set(error, EPERM,
+                  "the kernel or fusermount3 refused; the mount point must be a directory that this user may "
+                  "write to");
+    return fail_within(error, "cannot mount %s: ", options->mountpoint);
 }
 
 bool session_mount(Mount *mount, dev_t *device, GError **error) {
     const char *mountpoint = mount->options->mountpoint;
+    int inherited = mount->options->inherited_fd;
+    if (inherited && !identify_inherited(inherited, device, error)) return false;
     struct fuse_lowlevel_ops ops = {0};
     reads_register(&ops);
     edits_register(&ops);
@@ -49,8 +79,8 @@ bool session_mount(Mount *mount, dev_t *device, GError **error) {
     mount->session = fuse_session_new(&arguments, &ops, sizeof ops, mount);
     fuse_opt_free_args(&arguments);
     if (!mount->session || fuse_session_mount(mount->session, mountpoint))
-        return fail(error, EPERM, "cannot mount %s; FUSE needs /dev/fuse, and either root or fusermount3",
-                    mountpoint);
+        return fail_to_mount(mount->options, error);
+    if (inherited) return true;
     struct statx root; // a stat would wait for the loop, which is not running yet
     if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &root))
         return fail_errno(error, "cannot find the mount at %s", mountpoint);

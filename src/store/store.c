@@ -1,5 +1,6 @@
 #include "store/store.h"
 
+#include "base/cgroup.h"
 #include "base/limits.h"
 
 #include <signal.h>
@@ -9,7 +10,9 @@
 
 Store *store_new(const StoreOptions *options) {
     Store *store = g_new0(Store, 1);
-    store->blocks = block_cache_new(options->cache_size ? options->cache_size : DEFAULT_CACHE_SIZE);
+    store->blocks = block_cache_new(
+        options->cache_size ? options->cache_size
+                            : CLAMP(cgroup_memory_limit() / 4, LIMIT_CACHE_MIN, DEFAULT_CACHE_SIZE));
     store->disk = disk_cache_new(options->cache_dir);
     disk_cache_set_quota(store->disk, options->disk_quota);
     store->http = http_new(&options->http);
