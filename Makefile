@@ -24,7 +24,7 @@ C_FILES := $(wildcard src/*/*.[ch] tests/*/*.[ch])
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci mount-helpers packaging tests)
 JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all programs demo test sanitized lint format bench install uninstall clean
+.PHONY: all programs demo test sanitized lint format bench clean
 .SECONDARY:
 
 all:
@@ -53,7 +53,7 @@ demo: all
 	@docs/example/demo $(BUILD)/bundlefs
 
 test: all
-	@packaging/install-packages test
+	@packaging/install-packages test manual
 	@$(MAKE) --no-print-directory sanitized
 	@tests/run $(PYTHON) $(BUILD) $(PYTEST_FLAGS)
 
@@ -64,7 +64,7 @@ lint:
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(shell nproc) -I{} sh -c \
 		'$(CC) $(LANGUAGE) $(WARNINGS) -O2 -Werror -c -o /dev/null {} && clang-tidy --quiet {} -- $(LANGUAGE) 2>/dev/null'
 	$(PYTHON) -m flake8 tests
-	shellcheck $(SCRIPTS) docs/example/demo
+	shellcheck $(SCRIPTS) docs/example/demo packaging/completions/bundlefs.bash
 	$(PYTHON) tests/check_includes.py
 
 format:
@@ -74,16 +74,9 @@ bench: all
 	@packaging/install-packages bench
 	PATH="$(abspath $(BUILD)):$$PATH" tests/bench/run $(PYTHON) $(BENCH)
 
-install: all
-	install -D -m 755 $(BUILD)/bundlefs $(DESTDIR)$(PREFIX)/bin/bundlefs
-	install -D -m 755 mount-helpers/bundlefs-on-change $(DESTDIR)$(PREFIX)/bin/bundlefs-on-change
-
-uninstall:
-	rm -f $(DESTDIR)$(PREFIX)/bin/bundlefs $(DESTDIR)$(PREFIX)/bin/bundlefs-on-change
-
 clean:
 	rm -rf $(BUILD)
 
 -include $(wildcard $(BUILD)/src/*/*.d $(BUILD)/tests/*/*.d)
 
--include $(wildcard src/*/*.mk tests/*.mk)
+-include $(wildcard src/*/*.mk tests/*.mk packaging/*.mk)
