@@ -87,9 +87,10 @@ def test_no_secret_is_in_the_release_or_the_cache(work, project, mount):
 
 def test_a_key_among_the_assets_is_not_packed(work):
     project = Project(work, FILES, RULES)
-    bundlefs("keygen", "-o", project.root / "key")
-    project.build("--key-file", "assets/key")
-    assert project.extracted("--key-file", "assets/key") == FILES
+    bundlefs("keygen", "-o", project.root / "secret")
+    bundlefs("keygen", "-o", project.root / "art/old.key")
+    assert "art/old.key: left out" in project.build("--key-file", "assets/secret").stderr
+    assert project.extracted("--key-file", "assets/secret") == FILES
 
 
 def test_a_misspelt_folder_to_encrypt_fails_the_build(work, project):

@@ -70,13 +70,22 @@ static const char *reason_at(Inventory *inventory, const char *verb, unsigned li
     return g_string_chunk_insert_const(inventory->reasons, reason);
 }
 
-static bool is_apple_double(const Inventory *inventory, const Asset *asset) {
-    if (!S_ISREG(asset->status.st_mode) || !g_str_has_prefix(asset_name(asset), APPLE_DOUBLE_PREFIX))
-        return false;
-    char magic[sizeof APPLE_DOUBLE_MAGIC - 1];
+static bool starts_with(const Inventory *inventory, const Asset *asset, const char *magic, size_t length) {
+    g_autofree char *head = g_malloc(length);
     g_auto(Fd) fd = openat(inventory->root_fd, asset->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    return io_read_at(fd, magic, sizeof magic, 0, PACE_WAIT) == sizeof magic &&
-           !memcmp(magic, APPLE_DOUBLE_MAGIC, sizeof magic);
+    return io_read_at(fd, head, length, 0, PACE_WAIT) == (ssize_t)length && !memcmp(head, magic, length);
+}
+
+static bool is_apple_double(const Inventory *inventory, const Asset *asset) {
+    return g_str_has_prefix(asset_name(asset), APPLE_DOUBLE_PREFIX) &&
+           starts_with(inventory, asset, APPLE_DOUBLE_MAGIC, sizeof APPLE_DOUBLE_MAGIC - 1);
+}
+
+// Name and size come first, since a rebuild should not open files that have not changed.
+static bool is_key(const Inventory *inventory, const Asset *asset) {
+    struct stat status;
+    return strcasestr(asset->path, "key") && !fstatat(inventory->root_fd, asset->path, &status, 0) &&
+           status.st_size == KEY_FILE_SIZE && starts_with(inventory, asset, KEY_PREFIX, strlen(KEY_PREFIX));
 }
 
 static const char *reason_in_rules(Inventory *inventory, const Asset *asset) {
@@ -89,8 +98,10 @@ static const char *reason_in_rules(Inventory *inventory, const Asset *asset) {
 
 static const char *reason_in_file(const Inventory *inventory, const Asset *asset) {
     mode_t type = asset->status.st_mode;
-    const char *reason = !S_ISREG(type) && !S_ISDIR(type) && !S_ISLNK(type) ? "a device, pipe or socket"
+    if (S_ISDIR(type) || S_ISLNK(type)) return NULL;
+    const char *reason = !S_ISREG(type)                      ? "a device, pipe or socket"
                          : is_apple_double(inventory, asset) ? "an AppleDouble companion from macOS"
+                         : is_key(inventory, asset)          ? "a key file"
                                                              : NULL;
     if (reason) log_note("%s: left out, since it is %s", asset->path, reason);
     return reason;

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define KEY_PREFIX "bundlefs-key-1:"
 #define KEY_ID_DIGITS 16
 #define LONGEST_KEY_FILE 256
 

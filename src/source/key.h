@@ -5,6 +5,9 @@
 #include "base/limits.h"
 
 #define KEY_SIZE 32
+#define KEY_PREFIX "bundlefs-key-1:"
+// As key_generate writes it: the prefix, the digits and a newline.
+#define KEY_FILE_SIZE (sizeof KEY_PREFIX + 2 * (size_t)KEY_SIZE)
 #define KEY_FILE_VARIABLE "BUNDLEFS_KEY_FILE"
 
 typedef struct {
