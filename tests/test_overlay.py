@@ -365,3 +365,21 @@ def test_a_file_that_a_swap_adds_during_a_directory_rename_is_not_lost(work, mou
     in_time = not (work / "loose/e").exists()
     mover.join()
     assert len(os.listdir(game / "e")) >= 1000 + in_time
+
+
+def test_recovery_moves_nothing_through_a_link(work):
+    batch, outside = ".wh..wh.unsynced.0.1", make_folder(work / "outside", {})
+    loose = make_folder(work / "loose", {batch: b"", "d/file": b"x", ".wh..wh.aside.0.1": str(outside)})
+    os.setxattr(loose / "d/file", "user.bundlefs.unsynced", batch.encode())
+    refusal = bundlefs("mount", make_tar(work / "game.tar", GAME), work / "mnt", "--loose", loose, status=1)
+    assert ".wh..wh.aside.0.1" in refusal.stderr
+    assert (snapshot(outside), (loose / "d/file").read_bytes()) == ({}, b"x")
+
+
+def test_a_bundles_device_never_reaches_the_loose_directory(work, mount):
+    run("tar", "-cf", work / "game.tar", "-C", "/dev", "null")
+    game = mount(work / "game.tar", "--loose", work / "loose")
+    fails_with(errno.EPERM, os.chmod, game / "null", 0o600)
+    fails_with(errno.EPERM, os.rename, game / "null", game / "moved")
+    (game / "null").unlink()
+    assert snapshot(work / "loose") == {".wh.null": b""}

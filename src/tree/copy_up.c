@@ -111,6 +111,8 @@ static bool copy_file(Tree *tree, Node *node, const struct stat *shown, uint64_t
 }
 
 static bool copy_special(Tree *tree, Node *node, const struct stat *shown, GError **error) {
+    // The mount is nodev, but in the loose directory a bundle's device would be a live one.
+    if (S_ISCHR(node->mode) || S_ISBLK(node->mode)) return fail_code(error, EPERM);
     g_auto(Content) content = {0};
     g_auto(LooseDir) entered = {0};
     g_autofree char *target = NULL;

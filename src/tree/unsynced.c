@@ -47,20 +47,31 @@ static bool is_not_private(void *context G_GNUC_UNUSED, const FolderEntry *entry
     return marker_classify(entry->path) != NAME_PRIVATE;
 }
 
+// Each step is one name and follows no link, so nothing that is planted there can lead elsewhere.
+static bool move_under(int root_fd, const char *folder, const char *path) {
+    g_auto(GStrv) names = g_strsplit(path, "/", 0);
+    g_auto(Fd) from = io_open_beneath(root_fd, ""), to = io_open_beneath(root_fd, "");
+    for (char **name = names;; folder = *name++) {
+        g_auto(Fd) above_from = -1, above_to = to;
+        mkdirat(above_to, folder, 0700);
+        if ((to = io_open_beneath(above_to, folder)) < 0) return false;
+        if (!name[1]) return !renameat(from, *name, to, *name);
+        above_from = from;
+        if ((from = io_open_beneath(above_from, *name)) < 0) return false;
+    }
+}
+
 // Not deleted, because someone may have edited the file in the loose directory itself.
 static bool set_aside(const Layer *loose, const char *batch, GError **error) {
     g_autoptr(GPtrArray) entries = folder_list(loose->root_fd, is_not_private, NULL, error);
-    g_autofree char *aside =
-        g_strconcat(loose->location, "/" ASIDE_PREFIX, batch + strlen(BATCH_PREFIX), NULL);
+    g_autofree char *aside = g_strconcat(ASIDE_PREFIX, batch + strlen(BATCH_PREFIX), NULL);
     for (guint i = 0; entries && i < entries->len; i++) {
         const FolderEntry *entry = entries->pdata[i];
         if (!S_ISREG(entry->type) || !is_in_batch(loose->root_fd, entry->path, batch)) continue;
-        g_autofree char *target = g_build_filename(aside, entry->path, NULL),
-                        *folder = g_path_get_dirname(target);
-        if (g_mkdir_with_parents(folder, 0700) || renameat(loose->root_fd, entry->path, AT_FDCWD, target))
-            return fail_errno(error, "cannot move %s aside", entry->path);
-        log_warning("the machine stopped before the copy of %s was on disk; it is now %s", entry->path,
-                    target);
+        if (!move_under(loose->root_fd, aside, entry->path))
+            return fail_errno(error, "cannot move %s into %s", entry->path, aside);
+        log_warning("the machine stopped before the copy of %s was on disk; it is now in %s/%s", entry->path,
+                    loose->location, aside);
     }
     return entries;
 }
