@@ -35,10 +35,11 @@ def test_a_write_keeps_the_stored_spelling(work, game):
         (game / "MESHES").mkdir()
 
 
-def test_every_spelling_follows_changes_through_the_mount_at_once(game):
+@pytest.mark.parametrize("folders", [[""], ["meshes/", "MESHES/"]])
+def test_every_spelling_follows_changes_through_the_mount_at_once(game, folders):
     rng, expected = random.Random(1), {}
-    spellings = ["new", "NEW", "New", "other", "OTHER"]
-    for number in range(1500):
+    spellings = [folder + name for name in ["new", "NEW", "New", "other", "OTHER"] for folder in folders]
+    for number in range(600):
         name, target = rng.choice(spellings), rng.choice(spellings)
         if name.lower() not in expected or rng.random() < 0.3:
             expected[name.lower()] = b"%d" % number

@@ -68,7 +68,7 @@ static void *run(void *context) {
         g_mutex_unlock(&notifier->lock);
         invalidate(session, notice);
         g_mutex_lock(&notifier->lock);
-        notifier->done++;
+        tree_notice_done(notifier->mount->tree, ++notifier->done);
         g_cond_broadcast(&notifier->progressed);
     }
     g_mutex_unlock(&notifier->lock);

@@ -163,6 +163,7 @@ struct Tree {
     int64_t pending_due;
     GQueue recent; // nodes lately changed through the tree
     int64_t recent_due;
+    _Atomic uint64_t notices_done;
     GHashTable *spellings;
     unsigned spelling_count;
     GQueue expansions;

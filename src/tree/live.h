@@ -38,6 +38,8 @@ struct TreeListener {
 };
 
 void tree_event_free(Tree *tree, Event *event);
+// Says that the notices up to this one have taken effect. Takes no lock.
+void tree_notice_done(Tree *tree, uint64_t number);
 
 // Readable when there are changes on disk to take in; -1 if nothing can be watched.
 int tree_watch_fd(const Tree *tree);

@@ -206,6 +206,9 @@ void node_describe(Tree *tree, Node *node, TreeEntry *entry) {
     status->st_blksize = PREFERRED_READ;
     if ((slot && slot->dir && slot->dir->unwatched) || (node->dir && node->dir->unwatched))
         entry->cacheable = false;
+    // Fresh attributes would let the kernel into the directory while other spellings are still cached there.
+    if (tree->options.ignore_case && node->dir && node->barrier > tree->notices_done)
+        entry->cacheable = false;
     entry->barrier = node->barrier;
 }
 

@@ -17,6 +17,10 @@ static uint64_t send(Tree *tree, const Notice *notice) {
     return listener ? listener->notice(listener->context, notice) : 0;
 }
 
+void tree_notice_done(Tree *tree, uint64_t number) {
+    tree->notices_done = number;
+}
+
 uint64_t notice_node(Tree *tree, NoticeKind kind, const Node *node) {
     if (!node->lookups) return 0;
     const Slot *slot = node_slot(node);
