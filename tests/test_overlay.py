@@ -383,3 +383,15 @@ def test_a_bundles_device_never_reaches_the_loose_directory(work, mount):
     fails_with(errno.EPERM, os.rename, game / "null", game / "moved")
     (game / "null").unlink()
     assert snapshot(work / "loose") == {".wh.null": b""}
+
+
+def test_an_edit_right_after_its_loose_directory_was_removed_makes_it_again(work, mount):
+    game = mount(make_tar(work / "game.tar", {"art/kept": b"old"}), "--loose", work / "loose")
+    for number in range(200):
+        (game / f"art/{number}").mkdir()
+        for miss in range(20):  # while requests keep coming, the daemon reads inotify only now and then
+            os.path.exists(game / f"art/{number}-{miss}")
+        os.rmdir(work / f"loose/art/{number}")
+        os.rmdir(work / "loose/art")
+    os.truncate(game / "art/kept", 1)
+    assert files_of(work / "loose") == {"art/kept": b"o"}

@@ -45,6 +45,7 @@ static void yield_to_direct_edit(Tree *tree, const Node *node, Branch *branch) {
 }
 
 static bool publish(Tree *tree, Node *node, Draft *draft, GError **error) {
+    watch_take_queued(tree);
     if (node_slot(node)) {
         g_auto(LooseDir) entered = {0};
         Branch *branch;
@@ -69,6 +70,8 @@ static bool start_draft(Tree *tree, const Node *node, mode_t mode, Draft *draft,
     if (!enter_parent(tree, node, &branch, &entered, error)) return false;
     bool opened = draft_open(draft, entered.lease.fd, mode & 07777);
     entered.keep_times = draft->temporary_name;
+    // What ext4 says of a directory that was removed a moment ago. The copy gets its place when it is done.
+    if (!opened && errno == EPERM) opened = draft_open(draft, tree->loose->root_fd, mode & 07777);
     return opened || fail_errno(error, "cannot copy up");
 }
 
@@ -134,6 +137,7 @@ static bool copy_special(Tree *tree, Node *node, const struct stat *shown, GErro
 bool copy_up(Tree *tree, Node *node, uint64_t length, bool durable, Pace pace, GError **error) {
     if (!tree->loose) return fail_code(error, EROFS);
     if (!node->layer) return fail_code(error, EACCES);
+    if (!node_is_loose(node)) watch_take_queued(tree);
     while (node->copying) {
         if (pace == PACE_QUICK) return fail_code(error, EWOULDBLOCK);
         g_cond_wait(&tree->copied, &tree->lock);

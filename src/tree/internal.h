@@ -331,6 +331,8 @@ void events_flush(Tree *tree, int64_t now);
 
 void watch_start(Tree *tree, Branch *branch, int fd);
 void watch_stop(Tree *tree, Branch *branch);
+// Takes in the events that are waiting. A change starts with this, so as not to build on what is gone.
+void watch_take_queued(Tree *tree);
 // Looks at everything on disk again.
 void watch_rescan(Tree *tree);
 

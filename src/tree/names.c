@@ -172,6 +172,7 @@ static bool create_on_disk(Tree *tree, Branch *branch, const char *name, const T
 bool tree_create(Tree *tree, Node *parent, const char *name, const TreeNewFile *file, Pace pace,
                  TreeEntry *entry, GError **error) {
     TREE_LOCKED(tree);
+    watch_take_queued(tree);
     g_auto(Place) place = {0};
     g_auto(Fd) fd = -1;
     if (file->link && !copy_up(tree, file->link, COPY_ALL, true, pace, error)) return false;
@@ -225,6 +226,7 @@ static void drop_name(Place *place, FdLease *kept_open) {
 
 bool tree_remove(Tree *tree, Node *parent, const char *name, bool directory, GError **error) {
     TREE_LOCKED(tree);
+    watch_take_queued(tree);
     g_auto(Place) place = {0};
     if (!place_open(&place, tree, parent, name, error)) return false;
     if (!place.node) return fail_code(error, ENOENT);
@@ -328,6 +330,7 @@ static bool move(Place *from, Place *to, const char *given_name, const char *giv
 bool tree_rename(Tree *tree, Node *parent, const char *name, Node *new_parent, const char *new_name,
                  bool replace, Pace pace, GError **error) {
     TREE_LOCKED(tree);
+    watch_take_queued(tree);
     g_auto(Place) from = {0}, to = {0};
     if (!place_find(&from, tree, parent, name, error) ||
         !place_find(&to, tree, new_parent, new_name, error) || !check_target(&from, &to, replace, error))

@@ -133,10 +133,10 @@ static bool take_events(Tree *tree) {
     return size > 0;
 }
 
-static void take_queued_events(Tree *tree) {
+void watch_take_queued(Tree *tree) {
     int queued = 0;
     ioctl(tree->inotify, FIONREAD, &queued);
-    for (int batches = queued / (BATCH_SIZE / 2) + 1; batches && take_events(tree);) batches--;
+    for (int batches = (queued > 0) + queued / (BATCH_SIZE / 2); batches && take_events(tree);) batches--;
 }
 
 int64_t tree_poll(Tree *tree) {
@@ -145,7 +145,7 @@ int64_t tree_poll(Tree *tree) {
     int64_t now = clock_now();
     if (tree->recent_due && now >= tree->recent_due) {
         g_autoptr(GPtrArray) retired = disk_file_retire_idle(tree, now);
-        take_queued_events(tree);
+        watch_take_queued(tree);
         for (guint i = 0; i < retired->len; i++) node_release(tree, retired->pdata[i]);
     }
     events_flush(tree, now);
@@ -156,7 +156,7 @@ int64_t tree_poll(Tree *tree) {
 
 void tree_catch_up(Tree *tree) {
     TREE_LOCKED(tree);
-    take_queued_events(tree);
+    watch_take_queued(tree);
     events_flush(tree, INT64_MAX);
 }
 
