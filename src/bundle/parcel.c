@@ -27,7 +27,8 @@ GVariant *parcel_open(const void *data, size_t length, const char *type, const K
         length -= CIPHER_OVERHEAD;
     }
     unsigned long long size = ZSTD_getFrameContentSize(data, length);
-    g_autofree void *value = size <= LIMIT_INDEX ? g_try_malloc(size) : NULL;
+    g_autofree void *value =
+        size <= LIMIT_INDEX && zstd_could_decode_to(length, size) ? g_try_malloc(size) : NULL;
     if (!value) return fail_null(error, EIO, "damaged: wrong size");
     if (!zstd_decode(data, length, value, size, error)) return NULL;
     g_autoptr(GBytes) bytes = g_bytes_new_take(g_steal_pointer(&value), size);

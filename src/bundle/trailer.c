@@ -16,8 +16,6 @@
 #define INDEX_FRAME_MAGIC 0x184D2A5BU
 #define SEEK_TABLE_MAGIC 0x184D2A5EU
 #define SEEKABLE_MAGIC 0x8F92EAB1U
-// zstd cannot shrink anything further, so a larger claim is damage.
-#define BEST_RATIO 32768
 
 typedef struct {
     char magic[8];
@@ -128,8 +126,8 @@ bool trailer_read(Source *file, GBytes **index, GError **error) {
         return fail(error, ENOTSUP,
                     "its footer at offset %" PRIu64 " has format %" PRIu64 "; upgrade bundlefs to read it",
                     footer.at, footer.version);
-    if (footer.stored_size <= MIN(footer.at, LIMIT_INDEX) &&
-        footer.size <= MIN(footer.stored_size * BEST_RATIO, LIMIT_INDEX)) {
+    if (footer.stored_size <= MIN(footer.at, LIMIT_INDEX) && footer.size <= LIMIT_INDEX &&
+        zstd_could_decode_to(footer.stored_size, footer.size)) {
         g_autofree void *stored = g_malloc(footer.stored_size);
         g_autofree void *bytes = g_try_malloc(footer.size);
         if (!source_read(file, stored, footer.stored_size, footer.at - footer.stored_size, PACE_WAIT, error))

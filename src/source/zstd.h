@@ -11,5 +11,11 @@ Decoder *zstd_decoder_new(Store *store, Source *file);
 // The largest frame that this store can read in place.
 uint64_t zstd_frame_limit(Store *store);
 
+// Whether so few bytes could decode to so many. A larger claim is damage, and no reason to allocate.
+static inline bool zstd_could_decode_to(uint64_t stored_size, uint64_t size) {
+    const uint64_t best_ratio = 32768;
+    return size / best_ratio <= stored_size;
+}
+
 // Fails unless `stored` decodes to exactly `size` bytes.
 bool zstd_decode(const void *stored, size_t stored_size, void *data, size_t size, GError **error);
