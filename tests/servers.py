@@ -33,7 +33,7 @@ def network_variables():
 class Nginx:
     """Serves `root` at `url` and `tls_url`. Under /whole/ it has no ranges, and under /gzip/ it compresses too."""
 
-    def __init__(self, folder, root, extra=""):
+    def __init__(self, folder, root, extra="", modules=""):
         folder.mkdir()
         self.folder, self.port, self.tls_port = folder, free_port(), free_port()
         self.url, self.tls_url = f"http://127.0.0.1:{self.port}", f"https://127.0.0.1:{self.tls_port}"
@@ -43,7 +43,7 @@ class Nginx:
             "-keyout", folder / "key.pem", "-out", self.certificate)
         temporary = "".join(f"{kind}_temp_path tmp;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
         (folder / "nginx.conf").write_text(f"""
-            daemon off; master_process off; pid nginx.pid; events {{}}
+            {modules} daemon off; master_process off; pid nginx.pid; events {{}}
             http {{
                 {temporary} sendfile on; keepalive_requests 100000;
                 log_format counts '$body_bytes_sent $connection $uri'; access_log access.log counts;

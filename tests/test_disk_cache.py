@@ -1,5 +1,6 @@
 """The disk cache: sharing, the quota, damage and `gc`."""
 # flake8: noqa: F811
+import hashlib
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import bundlefs, eventually, files_of, has_exited, make_tar, run
+from harness import ROOT, bundlefs, eventually, files_of, has_exited, make_folder, make_tar, run
 from remote_tools import (KIB, MIB, disk_use, game, mock, nginx, noise, pack, publish, publish_as,  # noqa: F401
                           read_at, site)
 from servers import answer_with, compress_openly, ignore_ranges
@@ -64,6 +65,14 @@ def test_a_corrupt_entry_is_fetched_again(mount, nginx, site, cache, name, damag
     for path in (cache / "pages-1").iterdir():
         damage(path)
     assert files_of(mounted) == game()
+
+
+def test_a_cache_in_the_first_format_still_opens_offline(mock, cache):
+    url = f"{mock.url}/a.tar"
+    run("tar", "-xf", ROOT / "tests/fixtures/cache-1.tar.gz", "-C", make_folder(cache, {}))
+    next(cache.glob("versions/*")).rename(cache / "versions" / hashlib.sha256(url.encode()).hexdigest())
+    mock.fault = answer_with(503)
+    assert bundlefs("cat", url, "a", build="asan").stdout == "kept\n" * 5000
 
 
 def test_the_cache_may_be_deleted_under_a_mount(mount, nginx, site, cache):

@@ -1,6 +1,7 @@
 """Certificates, credentials and proxies."""
 # flake8: noqa: F811
 import base64
+from pathlib import Path
 
 import pytest
 
@@ -74,7 +75,7 @@ def test_secrets_show_in_no_message_report_or_file(work, mount, mock, site, monk
     assert all(request.target.endswith(f"?signature={SECRET}") for request in mock.requests)
     assert mock.requests[-1].headers["Authorization"] == "Basic " + base64.b64encode(b"player:hunter2").decode()
     monkeypatch.setenv("BUNDLEFS_TOKEN", SECRET)
-    commands = [["status", mounted], ["layers", mounted], ["which", mounted / "main.lua"],
+    commands = [["status"], ["status", mounted], ["layers", mounted], ["which", mounted / "main.lua"],
                 ["ls", f"{base}/missing?{SECRET}"], ["verify", f"{base}/release.json?{SECRET}"],
                 ["fetch", f"{base}/release.json?{SECRET}"], ["layers", mounted, "remove", f"{base}/other?{SECRET}"],
                 ["ls", f"../x={base}/a?{SECRET}"], ["ls", f"{base}/a#{SECRET}"],
@@ -82,6 +83,7 @@ def test_secrets_show_in_no_message_report_or_file(work, mount, mock, site, monk
     for command in commands:
         result = bundlefs(*command, status=None)
         assert result.stdout + result.stderr and SECRET not in result.stdout + result.stderr, command
+    assert SECRET not in Path("/proc/self/mountinfo").read_text()
     assert SECRET.encode() not in b"".join(files_of(work / "cache").values())
 
 

@@ -1,5 +1,4 @@
 #include "base/io.h"
-#include "bundle/member.h"
 #include "bundle/trailer.h"
 #include "bundle/visit.h"
 #include "source/batch.h"
@@ -11,6 +10,7 @@
 
 // One request then brings the whole index of most bundles.
 #define TAIL (256 * KIB)
+#define CHECK_STEP MIB
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
 
@@ -115,32 +115,55 @@ static bool check_pin(const Visit *visit, Source *source, UrlVersion *version, G
                 version->sha256.text);
 }
 
-// Only its frames' checksums can tell whether a packed bundle arrived intact. Reading gets bad ones again.
-static bool check_frames(const Visit *visit, GError **error) {
-    const Bundle *bundle = visit->bundle;
-    g_autoptr(Progress) progress =
-        progress_new(visit->store->progress, "verifying", visit->label, bundle->data->size);
-    return member_verify_all(bundle, progress, error);
+typedef struct {
+    Source *data;
+    _Atomic uint64_t next;
+} Checker;
+
+// Returns a GError, or NULL.
+static void *check_frames(void *context) {
+    Checker *checker = context;
+    g_autofree void *buffer = g_malloc(CHECK_STEP);
+    GError *cause = NULL;
+    uint64_t size = checker->data->size;
+    for (uint64_t at; (at = atomic_fetch_add(&checker->next, CHECK_STEP)) < size;)
+        if (!source_read(checker->data, buffer, MIN(size - at, CHECK_STEP), at, PACE_WAIT, &cause))
+            checker->next = size;
+    return cause;
+}
+
+// Only its frames' checksums can tell whether a packed bundle arrived intact, so it is read as it comes in.
+// Reading gets the bad ones again.
+static bool fetch_packed(const Visit *visit, const GArray *spans, GError **error) {
+    g_autoptr(Progress) progress = NULL;
+    g_autoptr(Batch) batch = batch_new(visit->store, spans);
+    progress = progress_new(visit->store->progress, "downloading", visit->label, batch_size(batch));
+    if (!batch_start(batch, progress, error)) return fail_within(error, "%s: ", visit->label);
+    Checker checker = {visit->bundle->data};
+    GThread *other = g_thread_new("check", check_frames, &checker);
+    g_autoptr(GError) first = check_frames(&checker), second = g_thread_join(other);
+    if (!first && !second) return batch_finish(batch, error);
+    return fail(error, EIO, "%s: %s", visit->label, (first ? first : second)->message);
 }
 
 static bool open_version(Visit *visit, UrlVersion *version, GError **error) {
     RemoteFile file = file_of(visit, version);
-    bool whole = version->kind == VERSION_ARCHIVE || visit->pin || visit->purpose != VISIT_OPEN;
-    g_autoptr(Source) source = download_new(&file, (whole ? 0 : DOWNLOAD_ON_DEMAND) |
+    bool needs_all = version->kind == VERSION_ARCHIVE || visit->pin, fetching = visit->purpose != VISIT_OPEN;
+    g_autoptr(Source) source = download_new(&file, (needs_all || fetching ? 0 : DOWNLOAD_ON_DEMAND) |
                                                        (visit->options->rescan ? DOWNLOAD_SCRATCH : 0));
     g_autoptr(GArray) spans = source_spans_new();
-    if (whole) source_locate(source, 0, source->size, spans);
-    if (whole && visit->offline && !is_complete(&file)) return fail_code(error, ENODATA);
-    if (!batch_run(visit->store, spans, visit->label, error)) return false;
+    source_locate(source, 0, source->size, spans);
+    if (needs_all && visit->offline && !is_complete(&file)) return fail_code(error, ENODATA);
+    if (needs_all && !batch_run(visit->store, spans, visit->label, error)) return false;
     g_autoptr(GError) cause = NULL;
     if (check_pin(visit, source, version, &cause))
         visit->bundle = bundle_open_download(visit->store, visit->label, version->name.text, source,
                                              visit->options, &cause);
-    if (visit->bundle)
-        return visit->purpose == VISIT_OPEN || version->kind != VERSION_PACKED || check_frames(visit, error);
-    // What has never been opened may be a wrong answer. What has must survive a mistaken option.
+    if (visit->bundle) return needs_all || !fetching || fetch_packed(visit, spans, error);
+    // It may be a wrong answer. But what has opened before must survive a mistaken option or pin.
     UrlVersion known = *version;
-    if (!recall(visit->versions, &known) && error_code(cause) != EDQUOT) discard(&file);
+    bool suspect = error_code(cause) == EIO || !recall(visit->versions, &known);
+    if (suspect && !visit->offline && error_code(cause) != EDQUOT) discard(&file);
     g_propagate_error(error, g_steal_pointer(&cause));
     return false;
 }
