@@ -8,8 +8,6 @@
 #include <openssl/evp.h>
 #include <string.h>
 
-// One request then brings the whole index of most bundles.
-#define TAIL (256 * KIB)
 #define CHECK_STEP MIB
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
@@ -19,7 +17,7 @@ static RemoteFile file_of(const Visit *visit, const UrlVersion *version) {
                        {visit->store->disk, .size = version->size},
                        visit->url,
                        *version->validator ? version->validator : NULL};
-    strcpy(file.pages.name, version->name.text);
+    g_strlcpy(file.pages.name, version->name.text, sizeof file.pages.name);
     return file;
 }
 
@@ -87,7 +85,9 @@ static bool find_kind(const Visit *visit, UrlVersion *version, GError **error) {
     RemoteFile file = file_of(visit, version);
     g_autoptr(Source) source = download_new(&file, DOWNLOAD_ON_DEMAND);
     g_autoptr(GBytes) index = NULL;
-    Range tail = transfer_align(&file, (Range){version->size - MIN(version->size, TAIL), version->size});
+    // One request then brings the whole index of most bundles.
+    uint64_t length = MIN(version->size, CLAMP(version->size / 200, 128 * KIB, MIB));
+    Range tail = transfer_align(&file, (Range){version->size - length, version->size});
     if (!transfer_range(&file, tail, NULL, error)) return false;
     if (!trailer_read(source, &index, error)) {
         discard(&file);
@@ -170,7 +170,7 @@ static bool open_version(Visit *visit, UrlVersion *version, GError **error) {
 
 bool visit_archive(Visit *visit, const Probe *probe, UrlVersion *version, GError **error) {
     *version = (UrlVersion){VERSION_ARCHIVE, name_of(visit, probe), probe->size};
-    strcpy(version->validator, probe->validator);
+    g_strlcpy(version->validator, probe->validator, VALIDATOR_SIZE);
     bool known = recall(visit->versions, version), small = g_bytes_get_size(probe->head) == probe->size;
     RemoteFile file = file_of(visit, version);
     g_autoptr(DiskPin) pin = probe->ranged ? NULL : disk_cache_pin(visit->store->disk, version->name.text);

@@ -37,7 +37,7 @@ static Source *new_download(const Folder *folder, const ReleaseFile *file, unsig
     g_autofree char *url = url_beside(folder->url, file->file);
     RemoteFile remote = {
         folder->store, {folder->store->disk, .size = file->size}, url, .digests = file->blocks};
-    strcpy(remote.pages.name, name.text);
+    g_strlcpy(remote.pages.name, name.text, sizeof remote.pages.name);
     return download_new(&remote, flags | (folder->options.rescan ? DOWNLOAD_SCRATCH : 0));
 }
 

@@ -124,7 +124,8 @@ static void *run(void *context) {
 }
 
 void launch_start(Launch *launch) {
-    if ((launch->busy = launch->steps)) launch->thread = g_thread_new("launch", run, launch);
+    launch->busy = launch->steps != NULL;
+    if (launch->steps) launch->thread = g_thread_new("launch", run, launch);
 }
 
 void launch_stop(Launch *launch) {
