@@ -103,7 +103,8 @@ def compare_fetch(work, server):
     far = f"{server.url}/far"
     bundle, = json.loads((work / "site/builtin/release.json").read_text())["bundles"]
     fetch = ["bundlefs", "fetch", "--cache-dir", work / "cache"]
-    commands = {"curl": ["curl", "-qfsS", "--create-dirs", "-o", work / "cache/file", f"{far}/builtin/{bundle['file']}"],
+    curl = ["curl", "-qfsS", "--create-dirs", "-o", work / "cache/file"]
+    commands = {"curl": [*curl, f"{far}/builtin/{bundle['file']}"],
                 "fetch, release": [*fetch, f"{far}/builtin/release.json"],
                 "fetch, packed bundle": [*fetch, f"{far}/game.tar.zst"]}
     samples = {name: [] for name in commands}
