@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ROOT, bundlefs, eventually, files_of, has_exited, make_folder, make_tar, run
-from remote_tools import (KIB, MIB, disk_use, game, mock, nginx, noise, pack, publish, publish_as,  # noqa: F401
-                          read_at, site)
+from remote_tools import KIB, MIB, disk_use, game, mock, nginx, noise, pack, publish, site  # noqa: F401
 from servers import answer_with, compress_openly, ignore_ranges
 
 
@@ -93,6 +92,16 @@ def test_on_demand_data_streams_through_a_small_quota_and_built_in_data_stays(mo
     assert disk_use(cache) <= (quota + 2) * MIB
     mock.fault = answer_with(404)
     assert (mounted / "core/atlas.png").read_bytes() == files["core/atlas.png"]
+
+
+def test_many_readers_get_through_the_smallest_quota_together(mount, nginx, site):
+    music = noise(48 * MIB)
+    publish(site, {"lazy/music.ogg": music})
+    mounted = mount(f"{nginx.url}/release.json", "--disk-quota", "1M")
+    with open(mounted / "lazy/music.ogg", "rb") as file, ThreadPoolExecutor(16) as pool:
+        parts = pool.map(lambda offset: os.pread(file.fileno(), 3 * MIB, offset), range(0, len(music), 3 * MIB))
+        assert b"".join(parts) == music
+    assert mounted.status()["io_errors"] == 0
 
 
 def test_what_was_used_longest_ago_is_evicted(mock, site, cache):

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from harness import PROGRAMS, ROOT, bundlefs, eventually, files_of, has_exited, make_folder, make_tar
-from remote_tools import (KIB, MIB, RULES, fails_with_eio, game, mock, noise, pack, progress_events,  # noqa: F401
+from harness import ROOT, bundlefs, eventually, make_folder, make_tar
+from remote_tools import (KIB, MIB, RULES, game, mock, noise, pack, progress_events,  # noqa: F401
                           publish, publish_as, read_at, site)
-from servers import answer_with, behave
+from servers import answer_with
 
 REFERENCES = RULES + """
 references:

@@ -8,8 +8,9 @@
 
 #define COPY_STEP (256 * KIB)
 #define MOST_WRONG_ANSWERS 3
-// What has just been downloaded may be evicted before it is read.
-#define MOST_TRIES 10
+// In a very small disk cache, readers evict each other's downloads until they take turns.
+#define MOST_TRIES 30
+#define TURN_MICROSECONDS 5000
 
 static bool check_range(const Source *source, uint64_t offset, uint64_t length, GError **error) {
     return (offset <= source->size && length <= source->size - offset) ||
@@ -51,6 +52,7 @@ static bool read_downloading(Source *source, void *buffer, size_t length, uint64
         }
         if (tries > MOST_TRIES)
             return fail(error, EIO, "the disk cache does not keep what is downloaded; raise --disk-quota");
+        if (tries > 2) g_usleep((gulong)g_random_int_range(0, tries * TURN_MICROSECONDS));
         if (!get_spans(spans, error)) return false;
     }
 }

@@ -84,11 +84,14 @@ static void visit_folder(Survey *survey, const char *folder, DirVisitor visit) {
     if (fd >= 0) io_list(fd, visit, survey);
 }
 
-// A file that is being downloaded into has a lock on some range.
-static bool evict(int root, const char *path) {
+static bool is_being_downloaded(int root, const char *path) {
     g_auto(Fd) fd = openat(root, path, O_RDONLY | O_CLOEXEC);
     struct flock lock = {.l_type = F_RDLCK};
-    if ((!fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK) || unlinkat(root, path, 0)) return false;
+    return !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
+static bool evict(int root, const char *path) {
+    if (unlinkat(root, path, 0)) return false;
     g_autofree char *noted = use_path(strchr(path, '/') + 1);
     unlinkat(root, noted, 0);
     return true;
@@ -117,6 +120,8 @@ DiskUsage eviction_run(const char *directory, const Eviction *eviction) {
     uint64_t target = MAX(eviction->target, usage->pinned + eviction->spared);
     for (guint i = 0; i < candidates->len && usage->kept > target; i++) {
         const Candidate *oldest = &g_array_index(candidates, Candidate, i);
+        // A stream always has a download under way, so a large piece cannot be spared for that.
+        if (oldest->size <= eviction->spared && is_being_downloaded(root, oldest->path)) continue;
         if (!evict(root, oldest->path)) continue;
         usage->kept -= oldest->size;
         usage->freed += oldest->size;

@@ -7,7 +7,9 @@ import json
 import os
 import shutil
 import statistics
+import subprocess
 import sys
+import time
 
 from engine import DATA, PROGRAM, launch
 from measure import HERE, enter_mount_namespace, scratch, sh, timed
@@ -46,14 +48,29 @@ def ours(work, source, *options):
     return ["bundlefs", "mount", source, work / "mnt", "--cache-dir", work / "cache", *options]
 
 
+@contextlib.contextmanager
+def mounted(work, command):
+    """The command may stay in the foreground, as ratarmount must for a URL."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    try:
+        deadline = time.monotonic() + 300
+        while not os.path.ismount(work / "mnt"):
+            assert not process.poll() and time.monotonic() < deadline, f"{command} did not mount"
+            time.sleep(0.001)
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", work / "mnt"])
+        process.terminate()
+        process.wait()
+
+
 def play(work, command):
     """The seconds from before mounting to the end of the launch, and the picture."""
     empty_cache(work)
-    mounting = timed(*command)
-    try:
+    start = time.perf_counter()
+    with mounted(work, command):
+        mounting = time.perf_counter() - start
         seconds, picture = launch(work, work / "mnt")
-    finally:
-        sh("umount", work / "mnt")
     return mounting + seconds, picture
 
 
@@ -82,10 +99,9 @@ def compare_remote(work, server, picture):
                 "ordered release, --preload": ours(work, f"{far}/lazy/release.json", *preload)}
     if shutil.which("ratarmount"):
         # It is given its index, which it would otherwise make by reading the whole tar.
-        peer = ["ratarmount", "--index-file", work / "index.sqlite", f"{far}/game.tar", work / "mnt"]
-        sh(*peer)
-        sh("umount", work / "mnt")
-        commands = {"ratarmount, game.tar": peer, **commands}
+        peer = ["ratarmount", "-f", "--index-file", work / "index.sqlite", f"{far}/game.tar", work / "mnt"]
+        with mounted(work, peer):
+            commands = {"ratarmount, game.tar": peer, **commands}
     whole, first = (work / "site/game.tar.zst").stat().st_size, None
     print("First launch from a URL, mounting included (target with a profile: 2x ratarmount, under 25% of the data)")
     for name, command in commands.items():
