@@ -4,6 +4,8 @@
 #include "net/exchange.h"
 #include "net/url.h"
 
+#include <openssl/crypto.h>
+
 #define DEFAULT_TIMEOUT 15
 #define MOST_LINKS 24
 #define MOST_ATTEMPTS 7
@@ -150,6 +152,7 @@ static bool attempt(Effort *effort, HttpRequest *request, const Access *access, 
     uint64_t offset = request->offset;
     http->requests++;
     bool ok = (link || (link = link_new(error))) && exchange_run(&exchange, link, error);
+    OPENSSL_thread_stop(); // a pool's thread may outlive libcrypto, which could then not free its state
     if (request->offset > offset) {
         effort->deadline = exchange.heard + http->timeout;
         effort->most_attempts = MOST_ATTEMPTS;

@@ -6,16 +6,13 @@
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
-#define LIBCURL_FUNCTIONS(F)                                                                                 \
-    F(global_init)                                                                                           \
-    F(easy_init)                                                                                             \
-    F(easy_reset)                                                                                            \
-    F(easy_setopt)                                                                                           \
-    F(easy_getinfo)                                                                                          \
-    F(easy_strerror)                                                                                         \
-    F(easy_cleanup)                                                                                          \
-    F(multi_init) F(multi_add_handle) F(multi_perform) F(multi_poll) F(multi_info_read)                      \
-        F(multi_remove_handle) F(multi_cleanup) F(slist_append) F(slist_free_all) F(getdate)
+// clang-format off
+#define LIBCURL_FUNCTIONS(F) \
+    F(global_init) F(getdate) F(slist_append) F(slist_free_all) \
+    F(easy_init) F(easy_reset) F(easy_setopt) F(easy_getinfo) F(easy_strerror) F(easy_cleanup) \
+    F(multi_init) F(multi_add_handle) F(multi_perform) F(multi_poll) F(multi_info_read) \
+    F(multi_remove_handle) F(multi_cleanup)
+// clang-format on
 
 typedef struct {
 #define LIBCURL_MEMBER(name) __typeof__(curl_##name) *(name);
