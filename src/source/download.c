@@ -6,7 +6,7 @@
 
 #define STREAMS 4
 // Reads come a little out of order, and skip small files.
-#define STREAM_SLACK (256 * KIB)
+#define STREAM_SLACK MIB
 // Less than this is a file's header, or a few small files.
 #define STREAM_AFTER (512 * KIB)
 #define LONGEST_LEAD (32 * MIB)
@@ -14,7 +14,7 @@
 
 // Reads that follow one another, from one that had to wait.
 typedef struct {
-    uint64_t start, position, fetched_to;
+    uint64_t consumed, position, fetched_to;
 } Stream;
 
 typedef struct {
@@ -57,10 +57,10 @@ static void follow(Download *download, Range read) {
     Stream *stream = find_stream(download, read.start);
     if (!stream) return;
     Store *store = download->file.store;
+    stream->consumed += read.end - read.start;
     stream->position = MAX(stream->position, read.end);
     stream->fetched_to = MAX(stream->fetched_to, stream->position);
-    uint64_t lead =
-        MIN(MIN(stream->position - stream->start, LONGEST_LEAD), disk_cache_quota(store->disk) / 8);
+    uint64_t lead = MIN(MIN(stream->consumed, LONGEST_LEAD), disk_cache_quota(store->disk) / 8);
     uint64_t step = MIN(lead / 2, LONGEST_STEP);
     while (lead >= STREAM_AFTER && stream->fetched_to < download->source.size &&
            stream->fetched_to + step <= stream->position + lead) {
@@ -87,7 +87,7 @@ bool download_get(Source *source, Range range, GError **error) {
     if (!transfer_find_missing(&download->file, &missing)) return true;
     g_mutex_lock(&download->lock);
     if (!find_stream(download, range.start))
-        download->streams[download->next_stream++ % STREAMS] = (Stream){range.start, range.start, range.end};
+        download->streams[download->next_stream++ % STREAMS] = (Stream){0, range.start, range.end};
     g_mutex_unlock(&download->lock);
     g_autoptr(GError) cause = NULL;
     if (transfer_range(&download->file, range, NULL, &cause)) return true;
