@@ -111,3 +111,13 @@ def test_2000_bundles_in_a_read_only_folder_mount_with_no_home_and_256_descripto
         run("umount", "--lazy", home)
     assert files_of(shown) == wanted
     assert len(os.listdir(folder)) == 2000
+
+
+@pytest.mark.parametrize("nanoseconds", [0, 500_000_000, 123_456_789])
+def test_damage_to_an_import_is_noticed_whenever_it_was_done(work, nanoseconds):
+    archive = game_as(work, "zip")
+    bundlefs("ls", archive)
+    record = max(cached_files(work / "cache"), key=os.path.getsize)
+    flip(record, 20)
+    os.utime(record, ns=(0, 1_700_000_000_000_000_000 + nanoseconds))
+    assert_is_game(extracted(archive))

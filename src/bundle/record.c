@@ -20,7 +20,9 @@ typedef struct {
 
 typedef struct {
     Identity identity;
-    uint64_t index_at, checksum, imported;
+    uint64_t index_at, imported;
+    uint64_t has_seal; // 0 in a small record, and where the filesystem's times are too coarse to hold one
+    uint64_t checksum;
 } Stamp;
 
 static Identity identity_of(const struct stat *file) {
@@ -39,11 +41,16 @@ static long seal_of(const Stamp *stamp) {
     return (long)(hash_bytes(stamp, sizeof *stamp) % SECOND);
 }
 
-static bool seal(int fd, const Stamp *stamp) {
-    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {time(NULL) - 1, seal_of(stamp)}};
-    if (fdatasync(fd)) return false;
-    futimens(fd, times); // without it the record is only slower to load
-    return true;
+// Returns whether the filesystem kept it.
+static bool set_mtime(int fd, long nanoseconds) {
+    struct stat status;
+    return !futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {time(NULL) - 1, nanoseconds}}) &&
+           !fstat(fd, &status) && status.st_mtim.tv_nsec == nanoseconds;
+}
+
+static uint64_t checksum_of(const Stamp *stamp, GBytes *index) {
+    return hash_bytes(stamp, offsetof(Stamp, checksum)) ^
+           hash_bytes(g_bytes_get_data(index, NULL), g_bytes_get_size(index));
 }
 
 static bool map(Record *record, int fd, const Stamp *stamp, bool trusted, GError **error) {
@@ -53,8 +60,7 @@ static bool map(Record *record, int fd, const Stamp *stamp, bool trusted, GError
     size_t end = g_bytes_get_size(whole) - sizeof *stamp;
     if (stamp->index_at > end || stamp->index_at % 8) return fail_code(error, EIO);
     g_autoptr(GBytes) index = g_bytes_new_from_bytes(whole, stamp->index_at, end - stamp->index_at);
-    if (!trusted && hash_bytes(g_bytes_get_data(index, NULL), g_bytes_get_size(index)) != stamp->checksum)
-        return fail_code(error, EIO);
+    if (!trusted && checksum_of(stamp, index) != stamp->checksum) return fail_code(error, EIO);
     if (!index_open(&record->index, index, trusted, error)) return false;
     record->payload = g_bytes_new_from_bytes(whole, 0, stamp->index_at);
     record->imported = stamp->imported;
@@ -65,12 +71,14 @@ bool record_finish(Record *record, int fd, GBytes *index, const struct stat *fil
                    GError **error) {
     size_t size;
     const void *bytes = g_bytes_get_data(index, &size);
-    Stamp stamp = {identity_of(file), ((uint64_t)lseek(fd, 0, SEEK_END) + 7) / 8 * 8, hash_bytes(bytes, size),
-                   imported};
+    Stamp stamp = {identity_of(file), ((uint64_t)lseek(fd, 0, SEEK_END) + 7) / 8 * 8, imported};
+    bool large = stamp.index_at || size > CHECKED_ON_EVERY_LOAD;
+    stamp.has_seal = large && set_mtime(fd, 1);
+    stamp.checksum = checksum_of(&stamp, index);
     if (!io_write_at(fd, bytes, size, stamp.index_at) ||
-        !io_write_at(fd, &stamp, sizeof stamp, stamp.index_at + size) ||
-        ((stamp.index_at || size > CHECKED_ON_EVERY_LOAD) && !seal(fd, &stamp)))
+        !io_write_at(fd, &stamp, sizeof stamp, stamp.index_at + size) || (large && fdatasync(fd)))
         return fail_errno(error, "cannot write");
+    if (stamp.has_seal) set_mtime(fd, seal_of(&stamp));
     return map(record, fd, &stamp, true, error);
 }
 
@@ -83,12 +91,11 @@ bool record_load(Record *record, int fd, const struct stat *file) {
             sizeof stamp ||
         memcmp(&stamp.identity, &wanted, sizeof wanted) != 0)
         return false;
-    bool sealed =
-        status.st_mtim.tv_nsec == seal_of(&stamp) && (status.st_uid == geteuid() || status.st_uid == 0);
-    // A payload has no checksum of its own. One that was written to since it was sealed is made again,
-    // except where the filesystem's times are too coarse to hold a seal.
-    bool seal_broken = status.st_mtim.tv_nsec != seal_of(&stamp) && status.st_mtim.tv_nsec % 100 != 0;
-    return !(stamp.index_at && seal_broken) && map(record, fd, &stamp, sealed, NULL);
+    // A payload has no checksum of its own, so a record that was written to since it was sealed is made
+    // again.
+    if (stamp.has_seal && status.st_mtim.tv_nsec != seal_of(&stamp)) return false;
+    return map(record, fd, &stamp, stamp.has_seal && (status.st_uid == geteuid() || status.st_uid == 0),
+               NULL);
 }
 
 void record_clear(Record *record) {
