@@ -1,6 +1,6 @@
 #include "base/sha256.h"
 
-#include <glib.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <string.h>
 
@@ -32,4 +32,24 @@ bool sha256_parse(const char *text, Sha256 *digest) {
         digest->bytes[i] = (uint8_t)(high << 4 | low);
     }
     return true;
+}
+
+Sha256Stream *sha256_stream_new(void) {
+    Sha256Stream *stream = EVP_MD_CTX_new();
+    if (!stream || !EVP_DigestInit(stream, EVP_sha256())) g_error("libcrypto offers no SHA-256");
+    return stream;
+}
+
+void sha256_stream_add(Sha256Stream *stream, const void *data, size_t length) {
+    EVP_DigestUpdate(stream, data, length);
+}
+
+Sha256 sha256_stream_end(Sha256Stream *stream) {
+    Sha256 digest;
+    if (!EVP_DigestFinal(stream, digest.bytes, NULL)) g_error("libcrypto offers no SHA-256");
+    return digest;
+}
+
+void sha256_stream_free(Sha256Stream *stream) {
+    EVP_MD_CTX_free(stream);
 }

@@ -4,7 +4,6 @@
 #include "base/limits.h"
 #include "build/whole.h"
 
-#include <openssl/evp.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -96,20 +95,18 @@ int output_create(Output *output, unsigned *number, GError **error) {
     return fd;
 }
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
-
 // `blocks` may be NULL.
 static bool digest_file(int fd, ReleaseFile *file, GByteArray *blocks) {
     uint8_t block[RELEASE_BLOCK];
-    g_autoptr(EVP_MD_CTX) hash = EVP_MD_CTX_new();
-    EVP_DigestInit(hash, EVP_sha256());
+    g_autoptr(Sha256Stream) hash = sha256_stream_new();
     ssize_t got;
     for (file->size = 0; (got = io_read_at(fd, block, sizeof block, file->size, PACE_WAIT)) > 0;
          file->size += (size_t)got) {
-        EVP_DigestUpdate(hash, block, (size_t)got);
+        sha256_stream_add(hash, block, (size_t)got);
         if (blocks) g_byte_array_append(blocks, sha256_of(block, (size_t)got).bytes, SHA256_SIZE);
     }
-    return !got && EVP_DigestFinal(hash, file->sha256.bytes, NULL);
+    if (!got) file->sha256 = sha256_stream_end(hash);
+    return !got;
 }
 
 static bool has_already(const Output *output, const ReleaseFile *file) {

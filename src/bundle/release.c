@@ -10,7 +10,6 @@
 #include "source/framed.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 
 #define VERIFY_STEP (16 * RELEASE_BLOCK)
 
@@ -216,20 +215,16 @@ char **release_references(Release *release, const char *const *paths) {
     return g_strdupv((char **)queue->pdata + given);
 }
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
-
 static bool verify_bundle(Release *release, const ReleaseFile *bundle, Progress *progress, GError **error) {
     g_autofree uint8_t *buffer = g_malloc(MIN(bundle->size, VERIFY_STEP));
-    g_autoptr(EVP_MD_CTX) hash = EVP_MD_CTX_new();
-    EVP_DigestInit(hash, EVP_sha256());
+    g_autoptr(Sha256Stream) hash = sha256_stream_new();
     for (ReleaseRange range = {bundle, 0, 0}; range.offset < bundle->size; range.offset += range.length) {
         range.length = MIN(bundle->size - range.offset, VERIFY_STEP);
         if (!shelf_read_stored(release->shelf, range, buffer, PACE_WAIT, error)) return false;
-        EVP_DigestUpdate(hash, buffer, range.length);
+        sha256_stream_add(hash, buffer, range.length);
         progress_add(progress, range.length);
     }
-    Sha256 found;
-    EVP_DigestFinal(hash, found.bytes, NULL);
+    Sha256 found = sha256_stream_end(hash);
     return sha256_equal(&found, &bundle->sha256) ||
            fail(error, EIO, "%s: damaged: its SHA-256 is not the one in the manifest", bundle->file);
 }

@@ -5,12 +5,9 @@
 #include "source/download.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <string.h>
 
 #define CHECK_STEP MIB
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_MD_CTX, EVP_MD_CTX_free)
 
 static RemoteFile file_of(const Visit *visit, const UrlVersion *version) {
     RemoteFile file = {visit->store,
@@ -100,15 +97,13 @@ static bool find_kind(const Visit *visit, UrlVersion *version, GError **error) {
 static bool check_pin(const Visit *visit, Source *source, UrlVersion *version, GError **error) {
     if (!visit->pin || !strcmp(visit->pin, version->sha256.text)) return true;
     g_autofree uint8_t *buffer = g_malloc(MIB);
-    g_autoptr(EVP_MD_CTX) hash = EVP_MD_CTX_new();
-    EVP_DigestInit(hash, EVP_sha256());
+    g_autoptr(Sha256Stream) hash = sha256_stream_new();
     for (uint64_t at = 0, step; at < source->size; at += step) {
         step = MIN(source->size - at, MIB);
         if (!source_read(source, buffer, step, at, PACE_WAIT, error)) return false;
-        EVP_DigestUpdate(hash, buffer, step);
+        sha256_stream_add(hash, buffer, step);
     }
-    Sha256 found;
-    EVP_DigestFinal(hash, found.bytes, NULL);
+    Sha256 found = sha256_stream_end(hash);
     version->sha256 = sha256_format(&found);
     return !strcmp(visit->pin, version->sha256.text) ||
            fail(error, EBADMSG, "%s: its SHA-256 is %s, not the pinned one", visit->label,
