@@ -15,7 +15,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NOTICE_PATIENCE (10 * SECOND)
 #define ONE_OR_MORE G_MAXUINT
 
 static json_t *count(uint64_t value) {

@@ -2,7 +2,11 @@
 // requests that are being answered.
 #pragma once
 
+#include "base/clock.h"
 #include "mount/internal.h"
+
+// For a waiter that holds no lock of the kernel's, and so gives up only if something is stuck.
+#define NOTICE_PATIENCE (10 * SECOND)
 
 // Notices are dropped until it starts.
 Notifier *notifier_new(Mount *mount);

@@ -9,7 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define NOTICE_PATIENCE (10 * SECOND)
 // Under HELPER_DIRECTORY.
 #define HIDDEN_NAME "node"
 

@@ -16,7 +16,6 @@
 
 #define UNWATCHED_CHECK_MILLISECONDS 1000
 #define WRITER_CHECK_MILLISECONDS 20
-#define NOTICE_PATIENCE (10 * SECOND)
 
 typedef struct {
     LayerSpec spec;
