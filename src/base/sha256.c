@@ -1,7 +1,7 @@
 #include "base/sha256.h"
 
-#include <openssl/evp.h>
-#include <openssl/sha.h>
+#include "base/libcrypto.h"
+
 #include <string.h>
 
 Sha256 sha256_of(const void *data, size_t length) {
