@@ -3,26 +3,41 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
 #define QUIET_TIME (500 * MILLISECOND)
 #define REDRAW_TIME (100 * MILLISECOND)
 
+// Between a daemon's command and its scan or download lie layers that have no business with the client.
+static _Thread_local ProgressRelay thread_relay;
+
 struct Progress {
     ProgressStyle style;
-    const char *task;
-    char *subject;
+    ProgressRelay relay;
+    char *task, *subject;
     uint64_t total;
     int64_t started;
     _Atomic uint64_t done;
     _Atomic int64_t next_draw;
 };
 
+void progress_relay(ProgressRelay relay) {
+    thread_relay = relay;
+}
+
 Progress *progress_new(ProgressStyle style, const char *task, const char *subject, uint64_t total) {
     Progress *progress = g_new(Progress, 1);
     int64_t now = clock_now();
-    *progress = (Progress){style, task, g_strdup(subject), total, now, 0, now + QUIET_TIME};
+    *progress = (Progress){style,
+                           thread_relay,
+                           g_strdup(task),
+                           g_strdup(subject),
+                           total,
+                           now,
+                           0,
+                           thread_relay.send ? now : now + QUIET_TIME};
     return progress;
 }
 
@@ -42,7 +57,18 @@ static void draw_bar(const Progress *progress, uint64_t done, double rate, doubl
     }
 }
 
+static void send_to_relay(const Progress *progress) {
+    g_autofree char *done = g_strdup_printf("%" PRIu64, (uint64_t)progress->done);
+    g_autofree char *total = g_strdup_printf("%" PRIu64, progress->total);
+    progress->relay.send(progress->relay.context,
+                         (const char *[]){done, total, progress->task, progress->subject, NULL});
+}
+
 static void draw(const Progress *progress) {
+    if (progress->relay.send) {
+        send_to_relay(progress);
+        return;
+    }
     uint64_t done = progress->done;
     double rate = (double)done * SECOND / (double)(clock_now() - progress->started);
     double seconds_left = done && progress->total > done ? (double)(progress->total - done) / rate : 0;
@@ -59,7 +85,7 @@ static void draw(const Progress *progress) {
 }
 
 static void draw_if_due(Progress *progress) {
-    if (progress->style == PROGRESS_NONE) return;
+    if (progress->style == PROGRESS_NONE && !progress->relay.send) return;
     int64_t due = progress->next_draw, now = clock_now();
     if (now >= due && atomic_compare_exchange_strong(&progress->next_draw, &due, now + REDRAW_TIME))
         draw(progress);
@@ -86,6 +112,7 @@ void progress_free(Progress *progress) {
         else
             draw(progress);
     }
+    g_free(progress->task);
     g_free(progress->subject);
     g_free(progress);
 }

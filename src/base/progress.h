@@ -17,3 +17,12 @@ void progress_set(Progress *progress, uint64_t done);
 uint64_t progress_done(const Progress *progress);
 void progress_free(Progress *progress);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Progress, progress_free)
+
+// Until it is given a NULL `send`, the progress that this thread starts is reported there in place of stderr,
+// at once and whatever its style. `send` may be called on any thread that does the work. A row has the
+// bytes done, their total, the task and the subject.
+typedef struct {
+    void (*send)(void *context, const char *const *row);
+    void *context;
+} ProgressRelay;
+void progress_relay(ProgressRelay relay);

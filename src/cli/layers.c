@@ -1,6 +1,6 @@
 #include "cli/output.h"
+#include "cli/relay.h"
 #include "cli/status.h"
-#include "mount/client.h"
 
 #include <string.h>
 
@@ -25,7 +25,7 @@ static bool run(const Invocation *invocation, GError **error) {
     if (!action) return list(record, ((JsonSettings *)invocation->settings)->json, error);
     const char *request[] = {"layers", action, names_source ? spec.location : "",
                              names_source ? spec.prefix : "", NULL};
-    return client_call(record, request, NULL, NULL, error);
+    return relay_call(invocation, record, request, error);
 }
 
 const Command layers_command = {

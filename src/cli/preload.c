@@ -1,19 +1,5 @@
 #include "cli/command.h"
-#include "mount/client.h"
-
-typedef struct {
-    ProgressStyle style;
-    const char *subject;
-    Progress *progress;
-} Display;
-
-static void show(void *context, char **fields) {
-    Display *display = context;
-    if (!display->progress)
-        display->progress = progress_new(display->style, "preloading", display->subject,
-                                         g_ascii_strtoull(fields[1], NULL, 10));
-    progress_set(display->progress, g_ascii_strtoull(fields[0], NULL, 10));
-}
+#include "cli/relay.h"
 
 static bool run(const Invocation *invocation, GError **error) {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
@@ -30,10 +16,7 @@ static bool run(const Invocation *invocation, GError **error) {
         g_strv_builder_add(builder, inner);
     }
     g_auto(GStrv) request = g_strv_builder_end(builder);
-    Display display = {invocation->progress, invocation->arguments[0]};
-    bool ok = client_call(mount, (const char *const *)request, show, &display, error);
-    g_clear_pointer(&display.progress, progress_free);
-    return ok;
+    return relay_call(invocation, mount, (const char *const *)request, error);
 }
 
 const Command preload_command = {
