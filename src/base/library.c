@@ -12,7 +12,8 @@ bool library_load(const char *soname, GError **error) {
 void *library_find(void *_Atomic *known, const char *soname, const char *name) {
     if (*known) return *known;
     void *library = dlopen(soname, RTLD_LAZY);
-    if (library && (*known = dlsym(library, name))) return *known;
+    if (library) *known = dlsym(library, name);
+    if (*known) return *known;
     log_error("cannot load a library: %s", dlerror());
     _exit(1);
 }
