@@ -31,8 +31,9 @@
 #define LIMIT_EXPANSIONS 4096
 // Spellings that the kernel may remember under --ignore-case, each of which must be invalidated by name.
 #define LIMIT_SPELLINGS 65536
-// Descriptors kept open for speed, or half of the process's limit where that is less.
-#define LIMIT_POOLED_FDS 8192
+// Descriptors kept open for speed, and so that a replaced file stays readable; or half of the
+// process's limit where that is less.
+#define LIMIT_POOLED_FDS 65536
 // One request on the control socket: a command and its paths.
 #define LIMIT_CONTROL_REQUEST (4 * MIB)
 // release.json is parsed in memory. This holds half a million bundles.
