@@ -77,7 +77,10 @@ class Podman:
         for name in ["bin", "assets", "tmp"]:
             (image / name).mkdir(parents=True)
         (image / "tmp").chmod(0o1777)
-        for library in re.findall(r"(/\S+) \(0x", run("ldd", PROGRAMS["plain"]).stdout):
+        loaded_later = [Path(run("pkg-config", "--variable=libdir", "libarchive").stdout.strip(), name)
+                        for name in ["libarchive.so.13", "libcrypto.so.3"]]
+        linked = re.findall(r"(/\S+) \(0x", run("ldd", PROGRAMS["plain"], *loaded_later).stdout)
+        for library in {*linked, *map(str, loaded_later)}:
             (image / Path(library).parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
             shutil.copy(library, image / library[1:])
         for program in [PROGRAMS["plain"], ROOT / "mount-helpers/bundlefs-entrypoint", shutil.which("busybox")]:

@@ -1,10 +1,9 @@
 // Hands libarchive the decoded bytes of a file, whatever its compression.
 #pragma once
 
+#include "base/libarchive.h"
 #include "source/decoder.h"
 #include "store/store.h"
-
-#include <archive.h>
 
 typedef struct Feed Feed;
 

@@ -1,5 +1,6 @@
 #include "bundle/scan.h"
 
+#include "base/libarchive.h"
 #include "base/limits.h"
 #include "bundle/feed.h"
 #include "bundle/frame_writer.h"
@@ -7,7 +8,6 @@
 #include "bundle/tar_header.h"
 #include "bundle/zip_name.h"
 
-#include <archive_entry.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <string.h>
@@ -267,7 +267,7 @@ static bool read_members(Scanner *scanner, GError **error) {
 }
 
 static struct archive *new_reader(void) {
-    static int (*const formats[])(struct archive *) = {
+    int (*const formats[])(struct archive *) = {
         archive_read_support_format_tar,
         archive_read_support_format_cpio,
         archive_read_support_format_ar,
@@ -319,6 +319,7 @@ static GBytes *run(const Scan *scan, int windows_fd, FrameWriter *import, GError
     // libarchive's tar reader keeps counters in static variables.
     static GMutex one_at_a_time;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&one_at_a_time);
+    if (!library_load(LIBARCHIVE, error)) return NULL;
     if (!scan->file->size) return fail_null(error, EINVAL, "not an archive: the file is empty");
     g_autoptr(Progress) progress =
         progress_new(scan->store->progress, import ? "importing" : "indexing", scan->label, scan->file->size);

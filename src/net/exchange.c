@@ -20,24 +20,22 @@
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 struct Link {
-    const Libcurl *curl;
     CURLM *multi;
     CURL *easy;
 };
 
 Link *link_new(GError **error) {
-    const Libcurl *curl = libcurl_load(error);
-    if (!curl) return NULL;
-    Link link = {curl, curl->multi_init(), curl->easy_init()};
+    if (!libcurl_load(error)) return NULL;
+    Link link = {curl_multi_init(), curl_easy_init()};
     if (link.multi && link.easy) return g_memdup2(&link, sizeof link);
-    curl->easy_cleanup(link.easy);
-    curl->multi_cleanup(link.multi);
+    curl_easy_cleanup(link.easy);
+    curl_multi_cleanup(link.multi);
     return fail_null(error, EAGAIN, "out of memory or descriptors");
 }
 
 void link_free(Link *link) {
-    link->curl->easy_cleanup(link->easy);
-    link->curl->multi_cleanup(link->multi);
+    curl_easy_cleanup(link->easy);
+    curl_multi_cleanup(link->multi);
     g_free(link);
 }
 
@@ -55,9 +53,9 @@ typedef struct {
 } Hop;
 
 static void hop_clear(Hop *hop) {
-    hop->link->curl->multi_remove_handle(hop->link->multi, hop->link->easy);
-    hop->link->curl->easy_reset(hop->link->easy);
-    hop->link->curl->slist_free_all(hop->lines);
+    curl_multi_remove_handle(hop->link->multi, hop->link->easy);
+    curl_easy_reset(hop->link->easy);
+    curl_slist_free_all(hop->lines);
     g_hash_table_unref(hop->headers);
     g_clear_error(&hop->refusal);
 }
@@ -97,7 +95,7 @@ static size_t on_header(char *line, size_t one G_GNUC_UNUSED, size_t length, voi
         g_hash_table_insert(hop->headers, g_ascii_strdown(line, colon - line),
                             g_strstrip(g_strndup(colon + 1, length - (size_t)(colon + 1 - line))));
     } else if (length <= strlen("\r\n") && !hop->begun) {
-        hop->link->curl->easy_getinfo(hop->link->easy, CURLINFO_RESPONSE_CODE, &hop->status);
+        curl_easy_getinfo(hop->link->easy, CURLINFO_RESPONSE_CODE, &hop->status);
         if (hop->status < 200) g_hash_table_remove_all(hop->headers);
         if ((hop->status == 200 || hop->status == 206) && !begin(hop, &hop->refusal)) return 0;
     }
@@ -111,10 +109,10 @@ static size_t on_body(char *data, size_t one G_GNUC_UNUSED, size_t length, void 
     return request->take(request, (uint8_t *)data, length, &hop->refusal) && !request->satisfied ? length : 0;
 }
 
-#define SET(option, value) hop->link->curl->easy_setopt(hop->link->easy, CURLOPT_##option, value)
+#define SET(option, value) curl_easy_setopt(hop->link->easy, CURLOPT_##option, value)
 
 static void add_line(Hop *hop, const char *line) {
-    hop->lines = hop->link->curl->slist_append(hop->lines, line);
+    hop->lines = curl_slist_append(hop->lines, line);
 }
 
 static void add_credentials(Hop *hop, const Access *access) {
@@ -152,7 +150,7 @@ static void configure(Hop *hop, const char *url) {
 
 static void count_bytes(Hop *hop) {
     curl_off_t received = 0;
-    hop->link->curl->easy_getinfo(hop->link->easy, CURLINFO_SIZE_DOWNLOAD_T, &received);
+    curl_easy_getinfo(hop->link->easy, CURLINFO_SIZE_DOWNLOAD_T, &received);
     if ((uint64_t)received <= hop->counted) return;
     *hop->exchange->bytes += (uint64_t)received - hop->counted;
     hop->counted = (uint64_t)received;
@@ -164,11 +162,11 @@ static void count_bytes(Hop *hop) {
 static bool perform(Hop *hop, CURLcode *result, GError **error) {
     const Link *link = hop->link;
     const Exchange *exchange = hop->exchange;
-    link->curl->multi_add_handle(link->multi, link->easy);
-    for (int left;; link->curl->multi_poll(link->multi, NULL, 0, CANCEL_CHECK_MILLISECONDS, NULL)) {
-        link->curl->multi_perform(link->multi, &left);
+    curl_multi_add_handle(link->multi, link->easy);
+    for (int left;; curl_multi_poll(link->multi, NULL, 0, CANCEL_CHECK_MILLISECONDS, NULL)) {
+        curl_multi_perform(link->multi, &left);
         count_bytes(hop);
-        const CURLMsg *done = link->curl->multi_info_read(link->multi, &left);
+        const CURLMsg *done = curl_multi_info_read(link->multi, &left);
         if (done) {
             *result = done->data.result;
             return true;
@@ -180,7 +178,7 @@ static bool perform(Hop *hop, CURLcode *result, GError **error) {
 }
 
 static bool fail_transport(const Hop *hop, CURLcode result, GError **error) {
-    const char *text = hop->link->curl->easy_strerror(result), *detail = *hop->detail ? hop->detail : text;
+    const char *text = curl_easy_strerror(result), *detail = *hop->detail ? hop->detail : text;
     switch (result) {
     case CURLE_PEER_FAILED_VERIFICATION:
         return fail(error, EPROTO, "%s; if the server has a private authority, name it with --ca-file",
@@ -198,7 +196,7 @@ static bool fail_status(const Hop *hop, bool redirected, GError **error) {
     long status = hop->status;
     const char *after = header(hop, "retry-after");
     int64_t seconds = g_ascii_isdigit(*after) ? g_ascii_strtoll(after, NULL, 10)
-                      : *after                ? hop->link->curl->getdate(after, NULL) - time(NULL)
+                      : *after                ? curl_getdate(after, NULL) - time(NULL)
                                               : 0;
     hop->exchange->retry_after = CLAMP(seconds, 0, LONGEST_RETRY_AFTER) * SECOND;
     // Where a redirect leads to a signed address that has expired, asking again gives a new one.
@@ -243,7 +241,7 @@ bool exchange_run(Exchange *exchange, Link *link, GError **error) {
         if (result && (hop.begun || hop.status < 300)) return fail_transport(&hop, result, error);
         if (hop.begun) return !request->finish || request->finish(request, error);
         const char *next = NULL;
-        link->curl->easy_getinfo(link->easy, CURLINFO_REDIRECT_URL, &next);
+        curl_easy_getinfo(link->easy, CURLINFO_REDIRECT_URL, &next);
         if (!next) return fail_status(&hop, redirects, error);
         if (!check_redirect(url, next, error)) return false;
         g_free(url);

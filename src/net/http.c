@@ -1,10 +1,9 @@
 #include "net/http.h"
 
 #include "base/clock.h"
+#include "base/libcrypto.h"
 #include "net/exchange.h"
 #include "net/url.h"
-
-#include <openssl/crypto.h>
 
 #define DEFAULT_TIMEOUT 15
 #define MOST_LINKS 24

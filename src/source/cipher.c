@@ -1,7 +1,7 @@
 #include "source/cipher.h"
 
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include "base/libcrypto.h"
+
 #include <string.h>
 
 #define NONCE_SIZE 12

@@ -1,8 +1,8 @@
 #include "source/filter.h"
 
+#include "base/libarchive.h"
 #include "base/limits.h"
 
-#include <archive.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -82,7 +82,7 @@ static void filter_free(Decoder *decoder) {
 
 // One by one: a filter that libarchive was built without would start an outside program.
 static struct archive *new_reader(void) {
-    static int (*const filters[])(struct archive *) = {
+    int (*const filters[])(struct archive *) = {
         archive_read_support_filter_xz,   archive_read_support_filter_lzma,
         archive_read_support_filter_lzip, archive_read_support_filter_bzip2,
         archive_read_support_filter_lz4,  archive_read_support_filter_compress,

@@ -1,11 +1,10 @@
 #include "source/key.h"
 
 #include "base/draft.h"
+#include "base/libcrypto.h"
 #include "base/sha256.h"
 
 #include <fcntl.h>
-#include <openssl/kdf.h>
-#include <openssl/rand.h>
 #include <stdio.h>
 #include <string.h>
 
