@@ -1,6 +1,5 @@
 """What polling and warming cost: CPU time when idle, and speed and worst delays on a machine that is busy."""
 import contextlib
-import json
 import os
 import statistics
 import subprocess
@@ -8,18 +7,11 @@ import sys
 import time
 from pathlib import Path
 
-from measure import enter_mount_namespace, mounted, scratch, sh
+from measure import cpu_seconds, daemons_of, enter_mount_namespace, mounted, scratch
 from peers import prepare, run_row
 
 RUNS = 3
 SETTINGS = {"default": [], "both off": ["--no-polling", "--no-warming"]}
-
-
-def cpu_seconds(mnt):
-    """Of the daemon and its helper."""
-    daemon = json.loads(sh("bundlefs", "status", "--json", mnt))["pid"]
-    processes = [daemon, *Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()]
-    return lambda: sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in processes)  # clock_getcpuclockid
 
 
 @contextlib.contextmanager
@@ -49,16 +41,16 @@ def measure(work, archive, row, options):
     samples = []
     for _ in range(RUNS):
         with mounted(work, archive, *options) as mnt:
-            used = cpu_seconds(mnt)
-            before = used()
-            samples.append((run_row(row, mnt, work)[0], used() - before))
+            daemons = daemons_of(mnt)
+            before = cpu_seconds(daemons)
+            samples.append((run_row(row, mnt, work)[0], cpu_seconds(daemons) - before))
     return "{:8.3f} ({:5.3f})".format(*map(statistics.median, zip(*samples)))
 
 
 def main():
     enter_mount_namespace()
     with scratch() as work:
-        archive = prepare(Path(sys.argv[1]), "tar", work, with_peers=False)
+        archive = prepare(Path(sys.argv[1]), "tar", work, with_image=False).archive
         print(f"{'seconds (daemon CPU)':22}" + "".join(f"{name:>18}" for name in SETTINGS))
         for label, load in [("quiet", contextlib.nullcontext), ("busy", every_core_busy)]:
             for row in ["walk", "probe", "load"]:
@@ -71,12 +63,12 @@ def main():
                 delays.append(worst_delay(mnt))
         print(f"{'worst lookup, ms':22}" + "".join(f"{delay:18.1f}" for delay in delays))
         with mounted(work, archive) as mnt:
-            used = cpu_seconds(mnt)
+            daemons = daemons_of(mnt)
             run_row("load", mnt, work)
             time.sleep(1)
-            before = used()
+            before = cpu_seconds(daemons)
             time.sleep(3)
-            print(f"CPU time in 3 idle seconds: {(used() - before) * 1000:.2f} ms")
+            print(f"CPU time in 3 idle seconds: {(cpu_seconds(daemons) - before) * 1000:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ import contextlib
 import os
 import subprocess
 
-from measure import enter_mount_namespace, scratch
+from measure import enter_mount_namespace, regular_files, scratch  # noqa: F401
 
 RECIPES = {
     "tar": 'tar -cf "$2" --sort=name -C "$1" .',
@@ -34,7 +34,3 @@ def bundle_of(assets, kind, folder):
         folder.mkdir(parents=True, exist_ok=True)
         run("sh", "-c", RECIPES[kind], "-", assets, path)
     return path
-
-
-def regular_files(assets):
-    return sorted(path.relative_to(assets) for path in assets.rglob("*") if path.is_file() and not path.is_symlink())

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -41,3 +42,28 @@ def mounted(work, *arguments):
         yield work / "mnt"
     finally:
         sh("bundlefs", "unmount", work / "mnt")
+
+
+def regular_files(assets):
+    return sorted(path.relative_to(assets) for path in assets.rglob("*") if path.is_file() and not path.is_symlink())
+
+
+def daemons_of(mountpoint):
+    """The process ids of a bundlefs mount's daemon and helper."""
+    daemon = json.loads(sh("bundlefs", "status", "--json", mountpoint))["pid"]
+    return [daemon, *Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()]
+
+
+def cpu_seconds(pids):
+    """What these processes have used so far, in all their threads."""
+    return sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in pids)  # as clock_getcpuclockid names the clock
+
+
+def build_workload(work):
+    sh("cc", "-O2", "-pthread", "-D_GNU_SOURCE", HERE / "workload.c", "-o", work / "workload")
+
+
+def run_workload(work, *arguments, timeout=20):
+    """Returns its seconds, and a checksum of the answers that it got."""
+    seconds, checksum = sh(work / "workload", *arguments, timeout=timeout).split()
+    return float(seconds), checksum
