@@ -111,7 +111,7 @@ def mounted(name, packaging, work, keep_index=True, cold=False, options=()):
     try:
         start = time.perf_counter()
         for argv in mount_commands(name, source, state):
-            subprocess.run([*map(str, argv), *options], check=True, timeout=300,
+            subprocess.run([*map(str, argv), *options], check=True,
                            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         (state / "mnt" / packaging.last).read_bytes()
         seconds = time.perf_counter() - start
