@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-static char *new_temporary_name(void) {
+char *draft_temporary_name(void) {
     return g_strdup_printf(DRAFT_PREFIX "%08x%08x", g_random_int(), g_random_int());
 }
 
@@ -11,7 +11,7 @@ bool draft_open(Draft *draft, int dir_fd, mode_t mode) {
     draft->fd = openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (draft->fd >= 0 || errno != EOPNOTSUPP) return draft->fd >= 0;
     if (draft->dir_fd < 0) draft->dir_fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
-    draft->temporary_name = new_temporary_name();
+    draft->temporary_name = draft_temporary_name();
     draft->fd = openat(draft->dir_fd, draft->temporary_name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
     return draft->fd >= 0;
 }
@@ -38,7 +38,7 @@ bool draft_open_for(Draft *draft, const char *path, mode_t mode, GError **error)
 bool draft_replace(Draft *draft, const char *path, bool durable, GError **error) {
     if (durable && fsync(draft->fd)) return fail_errno(error, "cannot write %s", path);
     if (!draft->temporary_name) {
-        g_autofree char *name = new_temporary_name();
+        g_autofree char *name = draft_temporary_name();
         if (!draft_link(draft, draft->dir_fd, name)) return fail_errno(error, "cannot create %s", path);
         draft->temporary_name = g_steal_pointer(&name);
     }
@@ -46,6 +46,14 @@ bool draft_replace(Draft *draft, const char *path, bool durable, GError **error)
         return fail_errno(error, "cannot replace %s", path);
     g_clear_pointer(&draft->temporary_name, g_free);
     return !durable || !fsync(draft->dir_fd) || fail_errno(error, "cannot write %s", path);
+}
+
+bool draft_write_file(const char *path, mode_t mode, const void *data, size_t length, bool durable,
+                      GError **error) {
+    g_auto(Draft) draft = DRAFT_INIT;
+    return draft_open_for(&draft, path, mode, error) &&
+           (io_write(draft.fd, data, length) || fail_errno(error, "cannot write %s", path)) &&
+           draft_replace(&draft, path, durable, error);
 }
 
 void draft_clear(Draft *draft) {

@@ -16,6 +16,9 @@ typedef struct {
 #define DRAFT_INIT                                                                                           \
     { -1, -1, NULL }
 
+// A new name that starts with DRAFT_PREFIX.
+char *draft_temporary_name(void);
+
 // Starts a draft on the filesystem of a directory. These two leave the cause in errno.
 bool draft_open(Draft *draft, int dir_fd, mode_t mode);
 // Gives the draft a name that must be free. Syncs nothing.
@@ -25,6 +28,9 @@ bool draft_link(Draft *draft, int dir_fd, const char *name);
 bool draft_open_for(Draft *draft, const char *path, mode_t mode, GError **error);
 // Puts the draft in place of `path`. With `durable`, a power cut leaves the old file or the new one.
 bool draft_replace(Draft *draft, const char *path, bool durable, GError **error);
+// Both of those, for bytes that are at hand.
+bool draft_write_file(const char *path, mode_t mode, const void *data, size_t length, bool durable,
+                      GError **error);
 
 // Closes the draft, and removes it unless it was published.
 void draft_clear(Draft *draft);

@@ -78,6 +78,7 @@ bool io_has_writer(const char *path) {
 bool io_list(int dir_fd, DirVisitor visit, void *context) {
     int fd = openat(dir_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    if (!stream && fd >= 0) fd_close(fd);
     if (!stream) return false;
     for (struct dirent *entry; errno = 0, entry = readdir(stream);) {
         struct stat status = {.st_mode = DTTOIF((mode_t)entry->d_type)};

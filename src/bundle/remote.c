@@ -36,8 +36,19 @@ static bool visit_manifest(Visit *visit, GBytes *text, UrlVersion *version, GErr
     if (visit->pin && strcmp(visit->pin, version->name.text) != 0)
         return fail(error, EBADMSG, "%s: its SHA-256 is %s, not the pinned one", visit->label,
                     version->name.text);
-    if (!visit_release(visit, text, error)) return false;
-    versions_keep_manifest(visit->store->disk, version->name.text, text);
+    return visit_release(visit, text, error);
+}
+
+// Without these notes the copy is of no use offline, which is all that a fetch is for.
+static bool remember(const Visit *visit, const UrlVersion *version, GBytes *manifest, GError **error) {
+    DiskCache *disk = visit->store->disk;
+    g_autoptr(GError) cause = NULL;
+    if ((!manifest || versions_keep_manifest(disk, version->name.text, manifest, &cause)) &&
+        versions_add(disk, visit->url, version, &cause))
+        return true;
+    if (visit->purpose != VISIT_OPEN)
+        return fail(error, error_code(cause), "%s: %s", visit->label, cause->message);
+    log_warning("%s: %s; this version will not open offline", visit->label, cause->message);
     return true;
 }
 
@@ -54,8 +65,7 @@ static bool visit_server(Visit *visit, GError **error) {
                                    : visit_archive(visit, &probe, &version, error)))
         return false;
     mark(visit, version.name.text);
-    if (trusting && !pinned) versions_add(disk, visit->url, &version);
-    return true;
+    return !trusting || pinned || remember(visit, &version, probe.manifest ? probe.head : NULL, error);
 }
 
 static bool visit_copy(Visit *visit, const UrlVersion *version, GError **error) {

@@ -70,7 +70,7 @@ static bool get_without_ranges(const Visit *visit, UrlVersion *version, GError *
     if (!disk_cache_check_room(visit->store->disk, size, error) || !transfer_whole(&file, progress, error))
         return false;
     version->size = file.pages.size;
-    if (!visit->options->rescan) versions_add(visit->store->disk, visit->url, version);
+    if (!visit->options->rescan) versions_add(visit->store->disk, visit->url, version, NULL);
     return true;
 }
 

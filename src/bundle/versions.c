@@ -60,20 +60,20 @@ static GBytes *load(const char *path) {
     return g_file_get_contents(path, &text, &size, NULL) ? g_bytes_new_take(text, size) : NULL;
 }
 
-static void keep(DiskCache *cache, const char *kind, const char *name, GBytes *bytes) {
+static bool keep(DiskCache *cache, const char *kind, const char *name, GBytes *bytes, GError **error) {
     g_autofree char *path = disk_cache_path(cache, kind, name);
     g_autoptr(GBytes) old = load(path);
-    g_auto(Draft) draft = DRAFT_INIT;
     size_t size;
     const void *data = g_bytes_get_data(bytes, &size);
     disk_cache_note_use(cache, name);
-    if ((!old || !g_bytes_equal(old, bytes)) && disk_cache_prepare(path, NULL) &&
-        draft_open_for(&draft, path, 0644, NULL) && io_write(draft.fd, data, size) &&
-        draft_replace(&draft, path, false, NULL))
-        disk_cache_has_grown(cache, size + (size_t)getpagesize());
+    if (old && g_bytes_equal(old, bytes)) return true;
+    if (!disk_cache_prepare(path, error) || !draft_write_file(path, 0644, data, size, false, error))
+        return false;
+    disk_cache_has_grown(cache, size + (size_t)getpagesize());
+    return true;
 }
 
-void versions_add(DiskCache *cache, const char *url, const UrlVersion *version) {
+bool versions_add(DiskCache *cache, const char *url, const UrlVersion *version, GError **error) {
     g_autoptr(GArray) known = versions_load(cache, url);
     json_t *versions = json_pack("[o]", format_version(version));
     for (guint i = 0; i < known->len && json_array_size(versions) < VERSIONS_KEPT; i++) {
@@ -84,7 +84,7 @@ void versions_add(DiskCache *cache, const char *url, const UrlVersion *version) 
     g_autoptr(json_t) list = json_pack("{si so}", "format", VERSIONS_FORMAT, "versions", versions);
     g_autofree char *text = json_dumps(list, JSON_INDENT(1));
     g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
-    keep(cache, "versions", versions_name(url).text, bytes);
+    return keep(cache, "versions", versions_name(url).text, bytes, error);
 }
 
 GBytes *versions_load_manifest(DiskCache *cache, const char *name) {
@@ -92,9 +92,10 @@ GBytes *versions_load_manifest(DiskCache *cache, const char *name) {
     g_autoptr(GBytes) text = load(path);
     if (!text || strcmp(name_of(g_bytes_get_data(text, NULL), g_bytes_get_size(text)).text, name) != 0)
         return NULL;
+    disk_cache_note_use(cache, name);
     return g_steal_pointer(&text);
 }
 
-void versions_keep_manifest(DiskCache *cache, const char *name, GBytes *text) {
-    keep(cache, "manifests", name, text);
+bool versions_keep_manifest(DiskCache *cache, const char *name, GBytes *text, GError **error) {
+    return keep(cache, "manifests", name, text, error);
 }

@@ -21,8 +21,8 @@ Sha256Text versions_name(const char *url);
 // An array of UrlVersion, newest first. Empty if the list is missing or damaged.
 GArray *versions_load(DiskCache *cache, const char *url);
 // Makes a version the newest. A failure costs only the use of it offline.
-void versions_add(DiskCache *cache, const char *url, const UrlVersion *version);
+bool versions_add(DiskCache *cache, const char *url, const UrlVersion *version, GError **error);
 
 // The manifest with this SHA-256, or NULL.
 GBytes *versions_load_manifest(DiskCache *cache, const char *name);
-void versions_keep_manifest(DiskCache *cache, const char *name, GBytes *text);
+bool versions_keep_manifest(DiskCache *cache, const char *name, GBytes *text, GError **error);

@@ -36,8 +36,6 @@ static const Option options[] = {
     {0},
 };
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskCache, disk_cache_free)
-
 static bool choose_key(const Settings *settings, const Rules *rules, KeyRing *keys, GError **error) {
     keys->count = 0;
     if (!rules->encrypts) {

@@ -16,8 +16,6 @@ static const Option options[] = {
     {0},
 };
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskCache, disk_cache_free)
-
 static bool run(const Invocation *invocation, GError **error) {
     const Settings *settings = invocation->settings;
     g_autoptr(DiskCache) cache = disk_cache_new(settings->cache_dir);

@@ -21,6 +21,7 @@ struct DiskCache {
     GMutex lock; // guards the rest
     char *pins_path;
     int pins_fd;
+    uint64_t pins_size;
 };
 
 struct DiskPin {
@@ -67,7 +68,7 @@ bool disk_cache_prepare(const char *path, GError **error) {
     return !g_mkdir_with_parents(folder, 0700) || fail_errno(error, "cannot create %s", folder);
 }
 
-static int create(const char *path, int flags) {
+int disk_cache_create(const char *path, int flags) {
     int fd = open(path, flags | O_CREAT | O_CLOEXEC, 0644);
     return fd < 0 && errno == ENOENT && disk_cache_prepare(path, NULL)
                ? open(path, flags | O_CREAT | O_CLOEXEC, 0644)
@@ -77,28 +78,32 @@ static int create(const char *path, int flags) {
 // The ledger holds an upper estimate of the cache's size. Its lock keeps pinning and evicting apart.
 static int lock_ledger(const DiskCache *cache, int operation) {
     g_autofree char *path = disk_cache_path(cache, PINS_FOLDER, "ledger");
-    g_auto(Fd) fd = create(path, O_RDWR);
+    g_auto(Fd) fd = disk_cache_create(path, O_RDWR);
     return fd < 0 || TEMP_FAILURE_RETRY(flock(fd, operation)) ? -1 : g_steal_fd(&fd);
 }
 
-static void write_pin(DiskCache *cache, char sign, const char *name) {
+// A line that could not be written whole is written over by the next.
+static bool write_pin(DiskCache *cache, char sign, const char *name) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
     if (cache->pins_fd < 0 && sign == '+') {
         g_autofree char *random = g_uuid_string_random();
         g_autofree char *own = g_compute_checksum_for_string(G_CHECKSUM_SHA256, random, -1);
         g_free(cache->pins_path);
         cache->pins_path = disk_cache_path(cache, PINS_FOLDER, own);
-        cache->pins_fd = create(cache->pins_path, O_WRONLY | O_EXCL | O_APPEND);
+        cache->pins_fd = disk_cache_create(cache->pins_path, O_WRONLY | O_EXCL);
         flock(cache->pins_fd, LOCK_EX);
     }
     g_autofree char *line = g_strdup_printf("%c%s\n", sign, name);
-    if (cache->pins_fd >= 0) io_write(cache->pins_fd, line, strlen(line));
+    if (!io_write_at(cache->pins_fd, line, strlen(line), cache->pins_size)) return false;
+    cache->pins_size += strlen(line);
+    return true;
 }
 
 DiskPin *disk_cache_pin(DiskCache *cache, const char *name) {
     g_auto(Fd) ledger = lock_ledger(cache, LOCK_SH);
-    if (ledger >= 0) write_pin(cache, '+', name);
-    return g_memdup2(&(DiskPin){cache, ledger >= 0 ? g_strdup(name) : NULL}, sizeof(DiskPin));
+    // Taking back a pin that was never written would cancel another process's.
+    bool pinned = ledger >= 0 && write_pin(cache, '+', name);
+    return g_memdup2(&(DiskPin){cache, pinned ? g_strdup(name) : NULL}, sizeof(DiskPin));
 }
 
 void disk_pin_free(DiskPin *pin) {
@@ -109,7 +114,7 @@ void disk_pin_free(DiskPin *pin) {
 
 void disk_cache_note_use(DiskCache *cache, const char *name) {
     g_autofree char *path = disk_cache_path(cache, USES_FOLDER, name);
-    g_auto(Fd) fd = create(path, O_WRONLY);
+    g_auto(Fd) fd = disk_cache_create(path, O_WRONLY);
     futimens(fd, NULL);
 }
 

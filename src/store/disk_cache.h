@@ -16,6 +16,7 @@ DiskCache *disk_cache_new(const char *directory);
 // Before any other use. 0 leaves the default.
 void disk_cache_set_quota(DiskCache *cache, uint64_t quota);
 void disk_cache_free(DiskCache *cache);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DiskCache, disk_cache_free)
 const char *disk_cache_directory(const DiskCache *cache);
 uint64_t disk_cache_quota(const DiskCache *cache);
 
@@ -23,6 +24,8 @@ uint64_t disk_cache_quota(const DiskCache *cache);
 char *disk_cache_path(const DiskCache *cache, const char *kind, const char *name);
 // Makes the folders that an item's path needs.
 bool disk_cache_prepare(const char *path, GError **error);
+// Opens a file, and makes it and its folders if need be. Leaves the cause in errno.
+int disk_cache_create(const char *path, int flags);
 
 // While a pin lasts, no process evicts the item.
 typedef struct DiskPin DiskPin;

@@ -131,9 +131,7 @@ uint64_t pages_cost(Range range) {
 
 int pages_open(const Pages *pages, uint64_t offset, GError **error) {
     g_autofree char *path = segment_path(pages, offset);
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
-    if (fd < 0 && errno == ENOENT && disk_cache_prepare(path, NULL))
-        fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+    int fd = disk_cache_create(path, O_RDWR);
     if (fd < 0) error_set_from_errno(error, "downloads need a writable --cache-dir: cannot create %s", path);
     return fd;
 }

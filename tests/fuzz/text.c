@@ -67,7 +67,7 @@ void fuzz_versions(Store *store, GBytes *input) {
     g_free(write_file(path, input));
     g_autoptr(GArray) versions = versions_load(store->disk, "url");
     if (versions->len)
-        versions_add(store->disk, "url", &g_array_index(versions, UrlVersion, versions->len - 1));
+        versions_add(store->disk, "url", &g_array_index(versions, UrlVersion, versions->len - 1), NULL);
 }
 
 void fuzz_key(Store *store G_GNUC_UNUSED, GBytes *input) {
