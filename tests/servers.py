@@ -13,10 +13,17 @@ from urllib.parse import unquote, urlsplit
 
 from harness import eventually, run
 
+GIVEN_PORTS = set()
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Never the same twice, since the last one may not be in use yet."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in GIVEN_PORTS:
+            GIVEN_PORTS.add(port)
+            return port
 
 
 def is_listening(port):

@@ -149,12 +149,8 @@ def test_dot_dot_is_refused_in_a_zip_and_in_a_hard_link(work):
     ([member("a"), member("a/b")], "something other than a directory"),
     ([member("a/b"), member("a")], "not empty"),
     ([member("a", type=tarfile.SYMTYPE, linkname="a"), member("a/b")], "something other than a directory"),
-    ([member("n" * 256)], "limit of 255"),
-    ([member("d/" * 256 + "f")], "limit of 256"),
-    ([member(("d" * 200 + "/") * 21 + "f")], "limit of 4095"),
-    ([member("a", type=tarfile.SYMTYPE, linkname="t" * 4096)], "1 to 4095 bytes"),
-], ids=["link-to-nothing", "under-a-file", "over-a-directory", "link-loop", "name", "depth", "path", "target"])
-def test_members_that_make_no_tree_or_pass_a_limit_are_refused(work, blocks, cause):
+], ids=["link-to-nothing", "under-a-file", "over-a-directory", "link-loop"])
+def test_members_that_make_no_tree_are_refused(work, blocks, cause):
     assert cause in refusal("ls", joined(work / "a.tar", *blocks), build="asan")
 
 

@@ -217,6 +217,20 @@ def test_other_windows_count_against_the_cap_once_they_are_used(work, command, s
     assert bundlefs("ls", work / "large", "--cache-size", size).stdout == "a\n"
 
 
+@pytest.mark.parametrize("method", ["lzma1", "lzma2", "zip"])
+def test_the_windows_inside_7z_and_zip_count_too(work, method):
+    archive, files = work / "archive", {"a": "b", "b": bytes(9 * MIB), "c": bytes(9 * MIB)}
+    if method == "zip":
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_LZMA) as writer:
+            for name, content in files.items():
+                writer.writestr(name, content)
+    else:
+        run("bsdtar", "-cf", archive, "--format=7zip", f"--options=compression={method}", *files,
+            cwd=make_folder(work / "game", files))
+    assert "--cache-size 8M" in refusal("ls", archive, "--cache-size=7M")
+    assert bundlefs("ls", archive, "--cache-size=8M").stdout.split() == list(files)
+
+
 def test_skippable_and_empty_zstd_frames_are_passed_over(work):
     members = {"a": prose(100 * KIB)}
     data, skippable = tar_bytes(members), struct.pack("<II", 0x184D2A50, 3) + b"abc"

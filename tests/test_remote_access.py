@@ -59,6 +59,18 @@ def test_a_token_comes_from_the_environment_or_a_file_that_may_be_replaced(work,
     assert files_of(mounted) == game()
 
 
+@pytest.mark.parametrize("named, wanted", [([], [True, False]), ([1], [False, True]), ([0, 1], [True, True])])
+def test_a_token_goes_only_to_the_first_server_or_to_those_named(mock, site, monkeypatch, named, wanted):
+    servers, name = [mock, Mock(site)], make_tar(site / "a.tar", {"a": b"1"}).name
+    monkeypatch.setenv("BUNDLEFS_TOKEN", SECRET)
+    monkeypatch.setenv("BUNDLEFS_TOKEN_SERVERS", ",".join(f"{servers[number].url}/" for number in named))
+    try:
+        bundlefs("ls", *(f"{server.url}/{name}" for server in servers), build="asan")
+    finally:
+        servers[1].stop()
+    assert [any("Authorization" in request.headers for request in server.requests) for server in servers] == wanted
+
+
 @pytest.mark.parametrize("text", ["", f"{SECRET}\r\nX-Extra: 1", "x" * 20_000, None])
 def test_a_bad_token_file_is_named_and_not_sent(work, mock, text):
     if text is not None:

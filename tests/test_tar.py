@@ -1,5 +1,6 @@
 """A tar shows the tree that GNU tar extracts."""
 import gzip
+import lzma
 import os
 import random
 import stat
@@ -155,8 +156,23 @@ def test_of_two_joined_tars_the_first_shows_with_a_note(work, mount, compress):
     assert "more data follows" in bundlefs("ls", work / "a.tar").stderr
 
 
-def test_a_tar_without_its_end_marker_shows_with_a_warning(work, mount):
-    (work / "a.tar").write_bytes(member("a", b"1"))
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT], ids=["gnu", "pax"])
+def test_a_tar_cut_after_any_block_is_refused(work, format, compress):
+    comment = tarfile.TarInfo.create_pax_global_header({"comment": "x"}) if format == tarfile.PAX_FORMAT else b""
+    blocks = member("a", b"1", format) + comment + member("n" * 200, bytes(600), format) + member("c", b"", format)
+    for length in range(512, len(blocks) + 1, 512):
+        (work / "a.tar").write_bytes(compress(blocks[:length]))
+        message = refusal("ls", work / "a.tar")
+        assert "truncated" in message, length
+    assert "append 1024 zero bytes" in message
+    (work / "a.tar").write_bytes(compress(blocks) + compress(bytes(1024)))
+    assert len(bundlefs("ls", work / "a.tar").stdout.split()) == 3
+
+
+def test_a_tar_from_before_posix_needs_no_end_marker(work, mount):
+    game = make_folder(work / "game", {"a": b"1"})
+    (work / "a.tar").write_bytes(run("tar", "-c", "--format=v7", "-C", game, "a", text=False).stdout[:1024])
     shown = mount(work / "a.tar")
     assert_same_as_tar(shown, work / "a.tar")
     assert "may be truncated" in shown.messages

@@ -27,6 +27,7 @@
 #define archive_filter_code LIBRARY_FUNCTION(LIBARCHIVE, archive_filter_code)
 #define archive_filter_count LIBRARY_FUNCTION(LIBARCHIVE, archive_filter_count)
 #define archive_format LIBRARY_FUNCTION(LIBARCHIVE, archive_format)
+#define archive_format_name LIBRARY_FUNCTION(LIBARCHIVE, archive_format_name)
 #define archive_read_data_block LIBRARY_FUNCTION(LIBARCHIVE, archive_read_data_block)
 #define archive_read_data_skip LIBRARY_FUNCTION(LIBARCHIVE, archive_read_data_skip)
 #define archive_read_free LIBRARY_FUNCTION(LIBARCHIVE, archive_read_free)

@@ -46,3 +46,11 @@
 #define LIMIT_RULES (8 * MIB)
 // A file that is searched for references is read whole, and so is what a command prints about one.
 #define LIMIT_SCANNED (256 * MIB)
+// Fifty times the launch of a large game. Each step is held in memory while it is recorded or replayed.
+#define LIMIT_PROFILE_STEPS 1000000
+// A bearer token. Servers refuse longer headers.
+#define LIMIT_TOKEN (16 * KIB)
+// An import may decode to this much, or to this many times the archive's size if that is more. Assets shrink
+// less than tenfold. Bombs shrink a millionfold, and their zeros would never fill a quota.
+#define LIMIT_IMPORT (16 * GIB)
+#define LIMIT_IMPORT_RATIO 1000

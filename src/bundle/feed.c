@@ -1,6 +1,7 @@
 #include "bundle/feed.h"
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "bundle/tar_header.h"
 #include "source/filter.h"
 #include "source/gzip.h"
@@ -59,10 +60,20 @@ static size_t length_without_padding(const uint8_t *data, size_t length) {
     return length;
 }
 
+bool feed_check_import_size(const Source *file, uint64_t size, GError **error) {
+    if (size <= LIMIT_IMPORT || (size - 1) / LIMIT_IMPORT_RATIO < file->size) return true;
+    g_autofree char *limit = text_format_size(LIMIT_IMPORT);
+    return fail(
+        error, E2BIG,
+        "it expands to more than %d times its size, and to more than the limit of %s for such an import",
+        LIMIT_IMPORT_RATIO, limit);
+}
+
 static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **error) {
     if (feed->decoder) {
         if (!feed->decoder->next(feed->decoder, data, length, error)) return false;
         if (feed->in_place && feed->decoder->too_coarse) return fail_code(error, ESPIPE);
+        if (!feed->in_place && !feed_check_import_size(feed->file, feed->position, error)) return false;
     } else {
         *data = feed->buffer;
         *length = MIN(feed->step, feed->file->size - feed->position);
@@ -74,7 +85,7 @@ static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **erro
     size_t used = feed->position + *length > feed->ignored_end ? length_without_padding(*data, *length) : 0;
     if (used) feed->data_end = feed->position + used;
     feed->position += *length;
-    progress_set(feed->progress, feed->decoder ? feed->decoder->consumed : feed->position);
+    progress_set(feed->progress, feed_consumed(feed));
     return true;
 }
 
@@ -126,6 +137,10 @@ bool feed_finish(Feed *feed, GError **error) {
 
 const Decoder *feed_decoder(const Feed *feed) {
     return feed->decoder;
+}
+
+uint64_t feed_consumed(const Feed *feed) {
+    return feed->decoder ? feed->decoder->consumed : feed->position;
 }
 
 const GError *feed_error(const Feed *feed) {

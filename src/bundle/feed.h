@@ -18,8 +18,13 @@ bool feed_finish(Feed *feed, GError **error);
 void feed_free(Feed *feed);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Feed, feed_free)
 
+// Fails if an import of `file` may not decode to this much.
+bool feed_check_import_size(const Source *file, uint64_t size, GError **error);
+
 // NULL for a file that is not compressed.
 const Decoder *feed_decoder(const Feed *feed);
+// How much of the file has been read.
+uint64_t feed_consumed(const Feed *feed);
 // Why reading failed, if it did.
 const GError *feed_error(const Feed *feed);
 // These hold after feed_finish.

@@ -25,6 +25,10 @@ bool manifest_detect(const void *head, size_t length) {
     return start < length && text[start] == '{' && !memchr(text, 0, length);
 }
 
+bool manifest_check_size(uint64_t size, GError **error) {
+    return size <= LIMIT_MANIFEST || fail(error, EFBIG, "a manifest is limited to 128 MiB");
+}
+
 Manifest *manifest_new(size_t count) {
     Manifest *manifest = g_new0(Manifest, 1);
     manifest->bundles = g_new0(ReleaseFile, count);
@@ -57,7 +61,11 @@ static bool parse_file(json_t *object, uint64_t largest, ReleaseFile *file, GErr
     if (!*name || g_strcmp0(clean, name) != 0 || name[strspn(name, FILE_CHARACTERS)])
         return fail(error, EIO, "'%s' is not a plain name inside the release's folder", name);
     if (!sha256_parse(sha256, &file->sha256)) return fail(error, EIO, "'%s' is not a SHA-256", sha256);
-    if (size <= 0 || (uint64_t)size > largest) return fail(error, EIO, "its size is out of range");
+    if (size <= 0) return fail(error, EIO, "its size is out of range");
+    if ((uint64_t)size > largest) {
+        g_autofree char *limit = text_format_size(largest);
+        return fail(error, EFBIG, "it is larger than the limit of %s", limit);
+    }
     file->file = g_steal_pointer(&clean);
     file->size = (uint64_t)size;
     return true;

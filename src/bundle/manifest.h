@@ -42,6 +42,7 @@ static inline uint64_t release_file_blocks(const ReleaseFile *file) {
 // Tells a manifest from an archive by its first MANIFEST_HEAD bytes, or all that it has.
 #define MANIFEST_HEAD 512
 bool manifest_detect(const void *head, size_t length);
+bool manifest_check_size(uint64_t size, GError **error);
 
 // With `count` zeroed bundles.
 Manifest *manifest_new(size_t count);

@@ -25,11 +25,12 @@ static bool on_begin(HttpRequest *request, const HttpAnswer *answer, GError **er
 }
 
 static bool on_take(HttpRequest *request, const uint8_t *data, size_t length, GError **error) {
-    GByteArray *body = ((Prober *)request)->body;
-    g_byte_array_append(body, data, (guint)length);
+    const Prober *prober = (Prober *)request;
+    GByteArray *body = g_byte_array_append(prober->body, data, (guint)length);
     if (body->len <= TRANSFER_BLOCK) return true;
     request->satisfied = !manifest_detect(body->data, MANIFEST_HEAD);
-    return body->len <= LIMIT_MANIFEST || fail(error, EFBIG, "a manifest is limited to 128 MiB");
+    uint64_t size = prober->probe->size;
+    return request->satisfied || manifest_check_size(size == HTTP_UNKNOWN_SIZE ? body->len : size, error);
 }
 
 static bool on_finish(HttpRequest *request, GError **error) {

@@ -13,8 +13,6 @@
 
 #define SIGNATURE "bundlefs-profile "
 #define VERSION "1"
-// Fifty times the launch of a large game. Each step is held in memory while it is recorded or replayed.
-#define LIMIT_PROFILE_STEPS 1000000
 // Each byte of a path may be escaped as four.
 #define LONGEST_LINE (4 * LIMIT_PATH + 64)
 

@@ -130,7 +130,7 @@ bool release_detect(Source *file) {
 }
 
 Manifest *release_read_manifest(Source *file, GError **error) {
-    if (file->size > LIMIT_MANIFEST) return fail_null(error, EFBIG, "a manifest is limited to 128 MiB");
+    if (!manifest_check_size(file->size, error)) return NULL;
     g_autoptr(GBytes) text = read_whole(file, error);
     return text ? manifest_parse(text, error) : NULL;
 }

@@ -1,10 +1,11 @@
 #include "bundle/scan.h"
 
-#include "base/libarchive.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "bundle/feed.h"
 #include "bundle/frame_writer.h"
 #include "bundle/index_builder.h"
+#include "bundle/reader.h"
 #include "bundle/tar_header.h"
 #include "bundle/zip_name.h"
 
@@ -14,18 +15,29 @@
 
 #define IMPORT_LEVEL 1
 #define ROOM_FOR_TWO_COMPRESSORS (32 * MIB)
-// Only the reader of streams knows a zip with no members.
-#define EMPTY_ZIP_SIZE 22
+#define QUOTA_CHECK_STEP (4 * MIB)
+// Up to this many members, an index is small enough to be made and thrown away.
+#define MEMBERS_UNCOUNTED 1000000
+// An archive that expands more than this may be a bomb.
+#define USUAL_RATIO 100
 
 typedef struct {
     const Scan *scan;
     Feed *feed;
     struct archive *archive;
     IndexBuilder *builder;
-    FrameWriter *import; // NULL when scanning in place
     GArray *extents;
-    uint64_t member_end;
+    Progress *progress;
+    uint64_t members, member_end;
+    bool limits_checked;
     IndexHeader facts;
+
+    FrameWriter *import; // NULL when scanning in place
+    int import_fd;
+    uint64_t quota_checked_at;
+    Window window;         // of the decoder inside the format, if it has one
+    int64_t window_size;   // as allocated
+    uint64_t window_start; // the import's position when it was
 } Scanner;
 
 static bool fail_archive(const Scanner *scanner, GError **error) {
@@ -45,7 +57,7 @@ static uint64_t position(const Scanner *scanner) {
 }
 
 static bool is_tar(const Scanner *scanner) {
-    return (archive_format(scanner->archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
+    return reader_is_tar(scanner->archive);
 }
 
 static bool add_extent(Scanner *scanner, Extent extent, GError **error) {
@@ -66,27 +78,26 @@ static uint64_t extents_end(const GArray *extents) {
     return last ? last->offset + last->length : 0;
 }
 
+static void note_window(Scanner *scanner, int64_t heap_before) {
+    int64_t step = window_heap_step(heap_before);
+    scanner->window_size = MAX(scanner->window_size + step, 0);
+    if (step) scanner->window_start = frame_writer_position(scanner->import);
+}
+
 // Hands each run of a member's data to `take`, with its offset in the member.
 static bool read_data(Scanner *scanner, bool (*take)(Scanner *, const void *, Extent, GError **),
                       GError **error) {
     const void *data;
     size_t length;
     la_int64_t offset;
-    for (int result;
-         (result = archive_read_data_block(scanner->archive, &data, &length, &offset)) != ARCHIVE_EOF;) {
+    for (bool watched = scanner->import && reader_may_have_window(scanner->archive);;) {
+        int64_t heap = watched ? window_heap_size() : 0;
+        int result = archive_read_data_block(scanner->archive, &data, &length, &offset);
+        if (watched) note_window(scanner, heap);
+        if (result == ARCHIVE_EOF) return true;
         if (result != ARCHIVE_OK) return fail_archive(scanner, error);
         if (!take(scanner, data, (Extent){(uint64_t)offset, length}, error)) return false;
     }
-    return true;
-}
-
-// How much data a sparse member's map promises.
-static uint64_t mapped_bytes(struct archive_entry *entry) {
-    uint64_t total = 0;
-    archive_entry_sparse_reset(entry);
-    for (la_int64_t offset, length; archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK;)
-        total += (uint64_t)length;
-    return total;
 }
 
 static bool locate_run(Scanner *scanner, const void *data G_GNUC_UNUSED, Extent run, GError **error) {
@@ -98,7 +109,7 @@ static bool locate_run(Scanner *scanner, const void *data G_GNUC_UNUSED, Extent 
 // one.
 static bool locate_sparse_data(Scanner *scanner, struct archive_entry *entry, Member *member,
                                GError **error) {
-    uint64_t end = position(scanner) + mapped_bytes(entry);
+    uint64_t end = position(scanner) + reader_data_size(entry);
     feed_ignore_until(scanner->feed, end);
     if (!read_data(scanner, locate_run, error)) return false;
     member->extents = scanner->extents;
@@ -131,9 +142,29 @@ static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *m
            fail(error, EIO, "its size does not match its data");
 }
 
+static bool check_quota(Scanner *scanner, uint64_t position, GError **error) {
+    if (position - scanner->quota_checked_at < QUOTA_CHECK_STEP) return true;
+    scanner->quota_checked_at = position;
+    uint64_t quota = disk_cache_quota(scanner->scan->store->disk);
+    struct stat status;
+    if (fstat(scanner->import_fd, &status) || (uint64_t)status.st_size <= quota) return true;
+    g_autofree char *size = text_format_size(quota);
+    return fail(error, EDQUOT,
+                "it must be imported, and does not fit the disk quota of %s; raise --disk-quota", size);
+}
+
+// A small file touches little of a large window.
+static bool check_window(Scanner *scanner, uint64_t position, GError **error) {
+    uint64_t size = (uint64_t)scanner->window_size;
+    return window_reserve(&scanner->window, scanner->scan->store->blocks,
+                          MIN(position - scanner->window_start, size), size, error);
+}
+
 static bool import_run(Scanner *scanner, const void *data, Extent run, GError **error) {
     run.at = frame_writer_position(scanner->import);
-    return add_extent(scanner, run, error) &&
+    return feed_check_import_size(scanner->scan->file, run.at, error) &&
+           check_quota(scanner, run.at, error) && check_window(scanner, run.at + run.length, error) &&
+           add_extent(scanner, run, error) &&
            (frame_writer_write(scanner->import, data, run.length, error) || fail_import(scanner, error));
 }
 
@@ -142,14 +173,18 @@ static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *m
         return archive_read_data_skip(scanner->archive) == ARCHIVE_OK || fail_archive(scanner, error);
     frame_writer_align(scanner->import, member->size);
     member->at = frame_writer_position(scanner->import);
-    if (!read_data(scanner, import_run, error)) return false;
+    if (archive_format(scanner->archive) == ARCHIVE_FORMAT_ZIP) scanner->window_start = member->at;
+    if (!feed_check_import_size(scanner->scan->file, member->at + reader_data_size(entry), error) ||
+        !read_data(scanner, import_run, error))
+        return false;
     uint64_t stored = frame_writer_position(scanner->import) - member->at;
     if (!archive_entry_size_is_set(entry)) member->size = stored;
     member->link_has_data = stored && !is_tar(scanner);
     if (stored != member->size) member->extents = scanner->extents;
     // Only tar has holes. Elsewhere, missing bytes must not pass for zeros.
     return (extents_end(scanner->extents) <= member->size &&
-            (stored == member->size || (is_tar(scanner) && stored >= mapped_bytes(entry)))) ||
+            (stored == member->size || (is_tar(scanner) && (!archive_entry_sparse_count(entry) ||
+                                                            stored >= reader_data_size(entry))))) ||
            fail(error, EIO, "its size does not match its data");
 }
 
@@ -230,13 +265,48 @@ static bool fail_header(const Scanner *scanner, const char *previous, GError **e
                        previous);
 }
 
-// Like gzip, its decoder ignores what follows the last member. That may be a member with a damaged header.
-static bool note_missing_end(Scanner *scanner, const char *last, GError **error) {
+// Nothing else tells a tar that was cut between two members from a whole one.
+static bool check_missing_end(Scanner *scanner, const char *last, GError **error) {
     const Decoder *decoder = feed_decoder(scanner->feed);
+    // Like gzip, its decoder ignores what follows the last member. That may be a member with a damaged
+    // header.
+    if (decoder && decoder->codec == CODEC_GZIP && decoder->consumed != scanner->scan->file->size)
+        return fail(error, EIO, "after member '%s': the gzip header at offset %" PRIu64 " is damaged", last,
+                    decoder->consumed);
+    // POSIX requires the marker. Tars from before it are found without.
     scanner->facts.flags |= INDEX_LACKS_END_MARKER;
-    return !decoder || decoder->codec != CODEC_GZIP || decoder->consumed == scanner->scan->file->size ||
-           fail(error, EIO, "after member '%s': the gzip header at offset %" PRIu64 " is damaged", last,
-                decoder->consumed);
+    return archive_format(scanner->archive) == ARCHIVE_FORMAT_TAR ||
+           fail(error, EIO,
+                "after member '%s': truncated: no end-of-archive marker is at offset %" PRIu64
+                "; if no member is missing, append 1024 zero bytes to the tar",
+                last, position(scanner));
+}
+
+// An archive that is on course to pass a limit is counted first, which takes neither memory nor disk.
+static bool look_ahead(Scanner *scanner, struct archive_entry *entry, GError **error) {
+    if (scanner->limits_checked) return true;
+    uint64_t size = scanner->scan->file->size;
+    bool many =
+        ++scanner->members >= MEMBERS_UNCOUNTED &&
+        (double)scanner->members * (double)size >= (double)feed_consumed(scanner->feed) * LIMIT_MEMBERS * 0.9;
+    // Behind a decoder, reaching the next header costs as much as importing.
+    bool large = scanner->import && !feed_decoder(scanner->feed) &&
+                 (frame_writer_position(scanner->import) + reader_data_size(entry)) / USUAL_RATIO > size;
+    scanner->limits_checked = many || large;
+    return !scanner->limits_checked ||
+           reader_check_limits(scanner->scan, scanner->import, scanner->progress, error);
+}
+
+static int read_header(Scanner *scanner, struct archive_entry **entry) {
+    // 7z keeps a link's target among the data, so reading that header may start a decoder.
+    bool watched =
+        scanner->import && (!scanner->members || archive_format(scanner->archive) == ARCHIVE_FORMAT_7ZIP);
+    int64_t heap = watched ? window_heap_size() : 0;
+    int result = archive_read_next_header(scanner->archive, entry);
+    if (watched && result == ARCHIVE_OK && archive_format(scanner->archive) == ARCHIVE_FORMAT_7ZIP &&
+        S_ISLNK(archive_entry_filetype(*entry)))
+        note_window(scanner, heap);
+    return result;
 }
 
 static bool read_members(Scanner *scanner, GError **error) {
@@ -244,10 +314,11 @@ static bool read_members(Scanner *scanner, GError **error) {
     if (feed_open(scanner->feed, scanner->archive, !scanner->import) != ARCHIVE_OK)
         return fail_header(scanner, "", error);
     struct archive_entry *entry;
-    for (int result; (result = archive_read_next_header(scanner->archive, &entry)) != ARCHIVE_EOF;) {
+    for (int result; (result = read_header(scanner, &entry)) != ARCHIVE_EOF;) {
         if (!scanner->import && !is_tar(scanner)) return fail_code(error, ESPIPE);
         if (!header_is_sound(scanner, result) || !archive_entry_pathname(entry))
             return fail_header(scanner, name->str, error);
+        if (!look_ahead(scanner, entry, error)) return false;
         g_string_assign(name, archive_entry_pathname(entry));
         if (!add_member(scanner, entry, name->str, error))
             return fail_within(error, "member '%s' at offset %" PRIu64 ": ", name->str, scanner->member_end);
@@ -258,45 +329,16 @@ static bool read_members(Scanner *scanner, GError **error) {
     if (!feed_finish(scanner->feed, error)) return fail_within(error, "after member '%s': ", name->str);
     if (!is_tar(scanner)) return true;
     scanner->facts.archive_end = position(scanner);
-    if (position(scanner) == scanner->member_end) return note_missing_end(scanner, name->str, error);
+    // libarchive ends as quietly after a pax header as after a member.
+    bool ends_in_data = position(scanner) == feed_size(scanner->feed) &&
+                        feed_has_data_after(scanner->feed, position(scanner) - TAR_BLOCK);
+    if (position(scanner) == scanner->member_end || ends_in_data)
+        return check_missing_end(scanner, name->str, error);
     if (!scanner->member_end && !feed_is_padding(scanner->feed, position(scanner)))
         return fail(error, EINVAL, "not an archive: there are only zeros at offset 0");
     if (feed_has_data_after(scanner->feed, position(scanner)))
         scanner->facts.flags |= INDEX_HAS_TRAILING_DATA;
     return true;
-}
-
-static struct archive *new_reader(void) {
-    int (*const formats[])(struct archive *) = {
-        archive_read_support_format_tar,
-        archive_read_support_format_cpio,
-        archive_read_support_format_ar,
-        archive_read_support_format_7zip,
-        archive_read_support_format_cab,
-        archive_read_support_format_rar,
-        archive_read_support_format_rar5,
-        archive_read_support_format_lha,
-        archive_read_support_format_iso9660,
-        archive_read_support_format_xar,
-        // Read as a stream, a zip that has lost its directory would pass, without its modes and links.
-        archive_read_support_format_zip_seekable,
-    };
-    struct archive *archive = archive_read_new();
-    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) formats[i](archive);
-    return archive;
-}
-
-// tar is read in the C locale, where libarchive keeps each name's bytes; in UTF-8 it would normalise
-// them. Formats that store UTF-16 need UTF-8. Which format it is shows only after the first header.
-static bool wants_utf8(const Scan *scan, Progress *progress) {
-    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, -1, progress, NULL);
-    Scanner scanner = {.archive = new_reader()};
-    struct archive_entry *entry;
-    if (feed && feed_open(feed, scanner.archive, false) == ARCHIVE_OK)
-        archive_read_next_header(scanner.archive, &entry);
-    bool wanted = !is_tar(&scanner);
-    archive_read_free(scanner.archive);
-    return wanted;
 }
 
 static GBytes *finish(Scanner *scanner, GError **error) {
@@ -315,7 +357,7 @@ static GBytes *finish(Scanner *scanner, GError **error) {
     return index_builder_finish(scanner->builder, scanner->facts, frames);
 }
 
-static GBytes *run(const Scan *scan, int windows_fd, FrameWriter *import, GError **error) {
+static GBytes *run(const Scan *scan, int fd, FrameWriter *import, GError **error) {
     // libarchive's tar reader keeps counters in static variables.
     static GMutex one_at_a_time;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&one_at_a_time);
@@ -323,17 +365,18 @@ static GBytes *run(const Scan *scan, int windows_fd, FrameWriter *import, GError
     if (!scan->file->size) return fail_null(error, EINVAL, "not an archive: the file is empty");
     g_autoptr(Progress) progress =
         progress_new(scan->store->progress, import ? "importing" : "indexing", scan->label, scan->file->size);
-    bool utf8 = import && wants_utf8(scan, progress);
-    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, windows_fd, progress, error);
+    bool utf8 = import && reader_wants_utf8(scan, progress);
+    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, import ? -1 : fd, progress, error);
     if (!feed) return NULL;
     g_autoptr(IndexBuilder) builder = index_builder_new(scan->implied_mtime, false);
     g_autoptr(GArray) extents = g_array_new(false, false, sizeof(Extent));
     locale_t locale = utf8 ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
     locale_t outer = uselocale(locale);
-    Scanner scanner = {scan, feed, new_reader(), builder, import, extents, .member_end = 0};
-    if (scan->file->size == EMPTY_ZIP_SIZE) archive_read_support_format_zip_streamable(scanner.archive);
+    Scanner scanner = {scan,    feed,     reader_new(scan->file), builder,
+                       extents, progress, .import = import,       .import_fd = fd};
     bool ok = read_members(&scanner, error);
     archive_read_free(scanner.archive);
+    window_clear(&scanner.window);
     uselocale(outer);
     if (locale) freelocale(locale);
     return ok ? finish(&scanner, error) : NULL;
@@ -347,5 +390,5 @@ GBytes *scan_import(const Scan *scan, int fd, GError **error) {
     // One thread decodes, which two that compress keep up with.
     unsigned threads = block_cache_stats(scan->store->blocks).capacity < ROOM_FOR_TWO_COMPRESSORS ? 1 : 2;
     g_autoptr(FrameWriter) import = frame_writer_new(fd, &(FrameOptions){CODEC_ZSTD, IMPORT_LEVEL, threads});
-    return run(scan, -1, import, error);
+    return run(scan, fd, import, error);
 }

@@ -126,13 +126,21 @@ bool trailer_read(Source *file, GBytes **index, GError **error) {
         return fail(error, ENOTSUP,
                     "its footer at offset %" PRIu64 " has format %" PRIu64 "; upgrade bundlefs to read it",
                     footer.at, footer.version);
-    if (footer.stored_size <= MIN(footer.at, LIMIT_INDEX) && footer.size <= LIMIT_INDEX &&
+    if (footer.size > LIMIT_INDEX)
+        return fail(error, EIO,
+                    "its index, which ends at offset %" PRIu64
+                    ", is damaged, or larger than the limit of 3 GiB",
+                    footer.at);
+    if (footer.stored_size <= MIN(footer.at, LIMIT_INDEX) &&
         zstd_could_decode_to(footer.stored_size, footer.size)) {
-        g_autofree void *stored = g_malloc(footer.stored_size);
-        g_autofree void *bytes = g_try_malloc(footer.size);
+        g_autofree void *stored = g_try_malloc(footer.stored_size + 1),
+                        *bytes = g_try_malloc(footer.size + 1);
+        if (!stored || !bytes)
+            return fail(error, ENOMEM, "its index, which ends at offset %" PRIu64 ", does not fit in memory",
+                        footer.at);
         if (!source_read(file, stored, footer.stored_size, footer.at - footer.stored_size, PACE_WAIT, error))
             return false;
-        if (bytes && zstd_decode(stored, footer.stored_size, bytes, footer.size, NULL) &&
+        if (zstd_decode(stored, footer.stored_size, bytes, footer.size, NULL) &&
             hash_bytes(bytes, footer.size) == footer.checksum)
             *index = g_bytes_new_take(g_steal_pointer(&bytes), footer.size);
     }

@@ -7,9 +7,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-// Servers refuse longer headers.
-#define LIMIT_TOKEN (16 * KIB)
-
 static const char *variable(const char *name, const char *otherwise) {
     const char *value = g_getenv(name);
     return value && *value ? value : otherwise;
@@ -24,15 +21,27 @@ static bool check_word(const char *value, const char *what, GError **error) {
 }
 
 static char *read_token(const char *path, GError **error) {
-    g_autofree char *text = g_malloc0(LIMIT_TOKEN + 1);
+    g_autofree char *text = g_malloc0(LIMIT_TOKEN + 2);
     g_auto(Fd) fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : io_read_at(fd, text, LIMIT_TOKEN, 0, PACE_WAIT);
+    ssize_t size = fd < 0 ? -1 : io_read_at(fd, text, LIMIT_TOKEN + 1, 0, PACE_WAIT);
     if (size < 0)
         return fail_null(error, EINVAL, "cannot read the token file %s: %s", path, g_strerror(errno));
     const char *token = g_strstrip(text + (g_str_has_prefix(text, "\xEF\xBB\xBF") ? 3 : 0));
-    if (!*token || size == LIMIT_TOKEN)
-        return fail_null(error, EINVAL, "the token file %s is %s", path, *token ? "too long" : "empty");
+    if (!*token || size > (ssize_t)LIMIT_TOKEN)
+        return fail_null(error, EINVAL, "the token file %s is %s", path,
+                         *token ? "longer than the limit of 16 KiB" : "empty");
     return g_strdup(token);
+}
+
+// A second source may be anyone's, such as a mod's.
+static bool may_have_token(const char *url, const char *first_origin) {
+    g_autofree char *origin = url_origin(url);
+    g_auto(GStrv) servers = g_strsplit_set(variable("BUNDLEFS_TOKEN_SERVERS", first_origin), ", ", 0);
+    for (char **server = servers; *server; server++) {
+        g_autofree char *allowed = url_detect(*server) ? url_origin(*server) : NULL;
+        if (!g_strcmp0(allowed, origin)) return true;
+    }
+    return false;
 }
 
 static bool find_token(Access *access, const char *token_file, GError **error) {
@@ -101,14 +110,14 @@ static bool find_s3(Access *access, const char *url, GError **error) {
            check_word(session, "AWS_SESSION_TOKEN", error) && (access->url = s3_address(url, region, error));
 }
 
-bool access_find(Access *access, const char *url, const char *token_file, const char *ca_file,
-                 GError **error) {
+bool access_find(Access *access, const char *url, const char *first_origin, const char *token_file,
+                 const char *ca_file, GError **error) {
     access->ca_file = g_strdup(ca_file ? ca_file : url_is_s3(url) ? variable("AWS_CA_BUNDLE", NULL) : NULL);
     if (!access->ca_file)
         access->ca_file = g_strdup(variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL)));
     if (url_is_s3(url)) return find_s3(access, url, error);
     access->url = g_strdup(url);
-    return find_token(access, token_file, error);
+    return !may_have_token(url, first_origin) || find_token(access, token_file, error);
 }
 
 void access_clear(Access *access) {

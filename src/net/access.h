@@ -11,8 +11,8 @@ typedef struct {
     char *s3_key, *s3_secret, *s3_scope; // all NULL unless requests are to be signed
 } Access;
 
-// `token_file` and `ca_file` may be NULL.
-bool access_find(Access *access, const char *url, const char *token_file, const char *ca_file,
-                 GError **error);
+// `first_origin` is that of the first http(s) URL that was asked for. `token_file` and `ca_file` may be NULL.
+bool access_find(Access *access, const char *url, const char *first_origin, const char *token_file,
+                 const char *ca_file, GError **error);
 void access_clear(Access *access);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Access, access_clear)

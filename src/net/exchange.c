@@ -10,7 +10,6 @@
 #include <string.h>
 
 #define MOST_REDIRECTS 10
-#define RECEIVE_BUFFER (256 * KIB)
 #define CANCEL_CHECK_MILLISECONDS 20
 // Less than this is not progress, or a server could hold a reader forever with a byte now and then.
 #define LEAST_PROGRESS (4 * KIB)
@@ -140,7 +139,7 @@ static void configure(Hop *hop, const char *url) {
     SET(QUICK_EXIT, 1L); // or ending an attempt would wait for a name server
     SET(TCP_KEEPALIVE, 1L);
     SET(SUPPRESS_CONNECT_HEADERS, 1L);
-    SET(BUFFERSIZE, (long)RECEIVE_BUFFER);
+    SET(BUFFERSIZE, (long)http_buffer_size(hop->exchange->http));
     SET(ERRORBUFFER, hop->detail);
     SET(HEADERFUNCTION, on_header);
     SET(HEADERDATA, hop);
@@ -205,8 +204,9 @@ static bool fail_status(const Hop *hop, bool redirected, GError **error) {
         return fail(error, EAGAIN, "the server answered %ld", status);
     if (status == 401 || status == 403)
         return fail(error, EACCES, "the server refused access (%ld); check %s", status,
-                    url_is_s3(hop->exchange->request->url) ? "the AWS_* variables"
-                                                           : "--token-file or BUNDLEFS_TOKEN");
+                    url_is_s3(hop->exchange->request->url)
+                        ? "the AWS_* variables"
+                        : "--token-file or BUNDLEFS_TOKEN, and for a second server BUNDLEFS_TOKEN_SERVERS");
     if (status == 404 || status == 410)
         return fail(error, ENOENT, "the server has no such file (%ld)", status);
     if (status == 416) return fail(error, ERANGE, "the file on the server is too short (416)");

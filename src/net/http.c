@@ -2,11 +2,14 @@
 
 #include "base/clock.h"
 #include "base/libcrypto.h"
+#include "base/limits.h"
 #include "net/exchange.h"
 #include "net/url.h"
 
 #define DEFAULT_TIMEOUT 15
 #define MOST_LINKS 24
+#define SMALLEST_BUFFER (16 * KIB)
+#define LARGEST_BUFFER (256 * KIB)
 #define MOST_ATTEMPTS 7
 #define BRIEF_ATTEMPTS 2
 #define FIRST_BACKOFF (100 * MILLISECOND)
@@ -25,9 +28,11 @@ typedef struct {
 struct Http {
     char *token_file, *ca_file;
     int64_t timeout;
+    size_t buffer_size;
     atomic_bool stopped;
     _Atomic uint64_t bytes, requests;
-    GMutex lock; // guards the servers
+    char *first_origin; // set once
+    GMutex lock;        // guards the servers
     GCond link_returned;
     GHashTable *servers; // by origin
 };
@@ -53,12 +58,15 @@ Http *http_new(const HttpOptions *options) {
     http->token_file = absolute(options->token_file ? options->token_file : g_getenv("BUNDLEFS_TOKEN_FILE"));
     http->ca_file = absolute(options->ca_file);
     http->timeout = (options->timeout ? options->timeout : DEFAULT_TIMEOUT) * SECOND;
+    http->buffer_size = options->memory ? CLAMP(options->memory / MOST_LINKS, SMALLEST_BUFFER, LARGEST_BUFFER)
+                                        : LARGEST_BUFFER;
     http->servers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, server_free);
     return http;
 }
 
 void http_free(Http *http) {
     g_hash_table_unref(http->servers);
+    g_free(http->first_origin);
     g_free(http->token_file);
     g_free(http->ca_file);
     g_free(http);
@@ -88,6 +96,10 @@ bool http_pause(Http *http, int64_t time, GError **error) {
 
 int64_t http_patience(const Http *http) {
     return http->timeout / 3;
+}
+
+size_t http_buffer_size(const Http *http) {
+    return http->buffer_size;
 }
 
 HttpStats http_stats(Http *http) {
@@ -177,7 +189,11 @@ static int64_t backoff(unsigned failures) {
 
 bool http_get(Http *http, HttpRequest *request, GError **error) {
     g_auto(Access) access = {0};
-    if (!access_find(&access, request->url, http->token_file, http->ca_file, error)) return false;
+    if (!url_is_s3(request->url) && g_once_init_enter(&http->first_origin))
+        g_once_init_leave(&http->first_origin, url_origin(request->url));
+    if (!access_find(&access, request->url, g_atomic_pointer_get(&http->first_origin), http->token_file,
+                     http->ca_file, error))
+        return false;
     Effort effort = effort_start(http, access.url, request->brief);
     g_autoptr(GError) cause = NULL;
     while (!attempt(&effort, request, &access, &cause)) {

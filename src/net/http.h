@@ -13,6 +13,7 @@ typedef struct Http Http;
 typedef struct {
     const char *token_file, *ca_file; // may be NULL
     unsigned timeout;                 // seconds without progress before a request fails; 0 for the default
+    uint64_t memory;                  // for the buffers of all connections to a server; 0 for no limit
 } HttpOptions;
 
 typedef struct {
@@ -53,6 +54,9 @@ bool http_flag_is_set(void *flag);
 bool http_pause(Http *http, int64_t time, GError **error);
 // How long a first attempt waits for a silent server.
 int64_t http_patience(const Http *http);
+
+// What one connection's receiving buffer takes while an answer arrives.
+size_t http_buffer_size(const Http *http);
 
 typedef struct {
     uint64_t bytes, requests;

@@ -3,7 +3,7 @@
 
 #include "source/frame.h"
 #include "source/source.h"
-#include "store/block_cache.h"
+#include "source/window.h"
 
 typedef struct Decoder Decoder;
 
@@ -15,12 +15,18 @@ struct Decoder {
     GArray *frames;    // of Frame
     bool too_coarse;   // resuming points are too far apart for `frames` to be of use
     uint64_t consumed; // bytes of the file
-    BlockCache *cache; // from which `set_aside` bytes were taken for the window
-    uint64_t set_aside;
+    Window window;
 };
 
-// Counts a window against the cache's cap until the decoder is freed. `in_use` may grow up to `declared`.
-bool decoder_reserve_window(Decoder *decoder, BlockCache *cache, uint64_t in_use, uint64_t declared,
-                            GError **error);
-void decoder_free(Decoder *decoder);
+// Counts a window against the cache's cap until the decoder is freed.
+static inline bool decoder_reserve_window(Decoder *decoder, BlockCache *cache, uint64_t in_use,
+                                          uint64_t declared, GError **error) {
+    return window_reserve(&decoder->window, cache, in_use, declared, error);
+}
+
+static inline void decoder_free(Decoder *decoder) {
+    window_clear(&decoder->window);
+    g_array_unref(decoder->frames);
+    decoder->free(decoder);
+}
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)

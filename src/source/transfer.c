@@ -60,7 +60,7 @@ typedef struct {
     bool partial;
     int segment, claim;
     uint64_t segment_end;
-    uint8_t *block; // what has come of the block at `position`
+    uint8_t *block; // what has come of the block at `position`; NULL until an answer begins
 } Transfer;
 
 static void drop_descriptor(int *fd) {
@@ -70,7 +70,6 @@ static void drop_descriptor(int *fd) {
 static void transfer_clear(Transfer *transfer) {
     drop_descriptor(&transfer->segment);
     drop_descriptor(&transfer->claim);
-    g_free(transfer->block);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Transfer, transfer_clear)
 
@@ -129,9 +128,17 @@ static bool begin_unranged(Transfer *transfer, GError **error) {
     return true;
 }
 
+static int64_t buffers_size(const Store *store) {
+    return (int64_t)(TRANSFER_BLOCK + http_buffer_size(store->http));
+}
+
 static bool on_begin(HttpRequest *request, const HttpAnswer *answer, GError **error) {
     Transfer *transfer = (Transfer *)request;
     const RemoteFile *file = transfer->file;
+    if (!transfer->block) {
+        block_cache_set_aside(file->store->blocks, buffers_size(file->store));
+        transfer->block = g_malloc(TRANSFER_BLOCK);
+    }
     transfer->partial = answer->partial;
     transfer->position = answer->offset;
     transfer->kept = (Range){request->offset, transfer->wanted.end};
@@ -193,8 +200,10 @@ static bool request(Transfer *transfer, Range range, GError **error) {
     transfer->request.offset = range.start;
     transfer->request.end = transfer->whole ? 0 : range.end;
     transfer->request.satisfied = false;
-    if (!transfer->block) transfer->block = g_malloc(TRANSFER_BLOCK);
-    return http_get(file->store->http, &transfer->request, error);
+    bool ok = http_get(file->store->http, &transfer->request, error);
+    if (transfer->block) block_cache_set_aside(file->store->blocks, -buffers_size(file->store));
+    g_clear_pointer(&transfer->block, g_free);
+    return ok;
 }
 
 static bool is_claimed(const RemoteFile *file) {

@@ -15,7 +15,9 @@ Store *store_new(const StoreOptions *options) {
                             : CLAMP(cgroup_memory_limit() / 4, LIMIT_CACHE_MIN, DEFAULT_CACHE_SIZE));
     store->disk = disk_cache_new(options->cache_dir);
     disk_cache_set_quota(store->disk, options->disk_quota);
-    store->http = http_new(&options->http);
+    HttpOptions http = options->http;
+    http.memory = block_cache_stats(store->blocks).capacity / 8;
+    store->http = http_new(&http);
     store->fds = fd_pool_new();
     store->progress = options->progress;
     return store;
