@@ -49,15 +49,13 @@ static bool import(const Scan *scan, const char *path, Record *record, GError **
     if (!start_record(&draft, path, error))
         return fail_within(error, "it must be imported, which needs a writable --cache-dir: ");
     g_autoptr(GBytes) index = scan_import(scan, draft.fd, error);
-    return index && record_finish(record, draft.fd, index, &status, true, error) &&
-           draft_replace(&draft, path, false, error);
+    if (!index) return false;
+    return (record_finish(record, draft.fd, index, &status, true, error) &&
+            draft_replace(&draft, path, false, error)) ||
+           scan_fail_import(scan, error);
 }
 
-static bool is_lack_of_room(const GError *error) {
-    return error_code(error) == ENOSPC || error_code(error) == EDQUOT || error_code(error) == EFBIG;
-}
-
-// A cache directory that is missing, read-only or full costs only time: the record then stays in memory.
+// A cache directory that is missing or cannot be written costs only time: the record then stays in memory.
 static bool make_record(const Scan *scan, const char *path, Record *record, GError **error) {
     g_auto(Draft) draft = DRAFT_INIT;
     g_autoptr(GError) cause = NULL;
@@ -67,7 +65,7 @@ static bool make_record(const Scan *scan, const char *path, Record *record, GErr
         return true;
     }
     draft_clear(&draft);
-    if (!on_disk || is_lack_of_room(cause)) {
+    if (!on_disk || error_code(cause) == ENOSPC) {
         g_clear_error(&cause);
         g_auto(Fd) memory = memfd_create("bundlefs-index", MFD_CLOEXEC);
         if (index_in_place(scan, memory, record, &cause)) return true;

@@ -53,15 +53,15 @@ static uint64_t checksum_of(const Stamp *stamp, GBytes *index) {
            hash_bytes(g_bytes_get_data(index, NULL), g_bytes_get_size(index));
 }
 
-static bool map(Record *record, int fd, const Stamp *stamp, bool trusted, GError **error) {
+static bool map(Record *record, int fd, const Stamp *stamp, bool intact, bool own, GError **error) {
     g_autoptr(GMappedFile) mapping = g_mapped_file_new_from_fd(fd, false, error);
     if (!mapping) return false;
     g_autoptr(GBytes) whole = g_mapped_file_get_bytes(mapping);
     size_t end = g_bytes_get_size(whole) - sizeof *stamp;
     if (stamp->index_at > end || stamp->index_at % 8) return fail_code(error, EIO);
     g_autoptr(GBytes) index = g_bytes_new_from_bytes(whole, stamp->index_at, end - stamp->index_at);
-    if (!trusted && checksum_of(stamp, index) != stamp->checksum) return fail_code(error, EIO);
-    if (!index_open(&record->index, index, trusted, error)) return false;
+    if (!intact && checksum_of(stamp, index) != stamp->checksum) return fail_code(error, EIO);
+    if (!index_open(&record->index, index, own, error)) return false;
     record->payload = g_bytes_new_from_bytes(whole, 0, stamp->index_at);
     record->imported = stamp->imported;
     return true;
@@ -77,9 +77,9 @@ bool record_finish(Record *record, int fd, GBytes *index, const struct stat *fil
     stamp.checksum = checksum_of(&stamp, index);
     if (!io_write_at(fd, bytes, size, stamp.index_at) ||
         !io_write_at(fd, &stamp, sizeof stamp, stamp.index_at + size) || (large && fdatasync(fd)))
-        return fail_errno(error, "cannot write");
+        return fail(error, ENOSPC, "cannot write: %s", g_strerror(errno));
     if (stamp.has_seal) set_mtime(fd, seal_of(&stamp));
-    return map(record, fd, &stamp, true, error);
+    return map(record, fd, &stamp, true, true, error);
 }
 
 bool record_load(Record *record, int fd, const struct stat *file) {
@@ -94,8 +94,8 @@ bool record_load(Record *record, int fd, const struct stat *file) {
     // A payload has no checksum of its own, so a record that was written to since it was sealed is made
     // again.
     if (stamp.has_seal && status.st_mtim.tv_nsec != seal_of(&stamp)) return false;
-    return map(record, fd, &stamp, stamp.has_seal && (status.st_uid == geteuid() || status.st_uid == 0),
-               NULL);
+    bool own = status.st_uid == geteuid() || status.st_uid == 0;
+    return map(record, fd, &stamp, stamp.has_seal && own, own, NULL);
 }
 
 void record_clear(Record *record) {

@@ -10,7 +10,7 @@ typedef struct {
     bool imported;   // the index describes the payload, not the file
 } Record;
 
-// Ends a record whose payload has been written to `fd`, and maps it.
+// Ends a record whose payload has been written to `fd`, and maps it. Any failed write is ENOSPC.
 bool record_finish(Record *record, int fd, GBytes *index, const struct stat *file, bool imported,
                    GError **error);
 // Fails if the record is damaged, or describes another version of the file.

@@ -47,9 +47,9 @@ static bool fail_archive(const Scanner *scanner, GError **error) {
     return fail(error, EIO, "damaged or truncated%s%s", text ? ": " : "", text ? text : "");
 }
 
-static bool fail_import(const Scanner *scanner, GError **error) {
+bool scan_fail_import(const Scan *scan, GError **error) {
     return fail_within(error, "its import needs room in %s, or another --cache-dir: ",
-                       disk_cache_directory(scanner->scan->store->disk));
+                       disk_cache_directory(scan->store->disk));
 }
 
 static uint64_t position(const Scanner *scanner) {
@@ -165,7 +165,8 @@ static bool import_run(Scanner *scanner, const void *data, Extent run, GError **
     return feed_check_import_size(scanner->scan->file, run.at, error) &&
            check_quota(scanner, run.at, error) && check_window(scanner, run.at + run.length, error) &&
            add_extent(scanner, run, error) &&
-           (frame_writer_write(scanner->import, data, run.length, error) || fail_import(scanner, error));
+           (frame_writer_write(scanner->import, data, run.length, error) ||
+            scan_fail_import(scanner->scan, error));
 }
 
 static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
@@ -345,7 +346,8 @@ static GBytes *finish(Scanner *scanner, GError **error) {
     const Decoder *decoder = feed_decoder(scanner->feed);
     g_autoptr(GBytes) frames = NULL;
     if (scanner->import) {
-        if (!(frames = frame_writer_finish(scanner->import, error)) && !fail_import(scanner, error))
+        if (!(frames = frame_writer_finish(scanner->import, error)) &&
+            !scan_fail_import(scanner->scan, error))
             return NULL;
         scanner->facts.codec = CODEC_ZSTD;
         scanner->facts.data_size = frame_writer_position(scanner->import);

@@ -108,7 +108,9 @@ void fuzz_record(Store *store, GBytes *input) {
     }
     g_auto(Fd) fd = memory_file(bytes, size);
     g_auto(Record) record = {0};
-    if (record_load(&record, fd, &(struct stat){0})) follow_index(store, &record.index, record.payload);
+    g_auto(Index) checked = {0}; // as it would be in another user's record
+    if (record_load(&record, fd, &(struct stat){0}) && index_open(&checked, record.index.bytes, false, NULL))
+        follow_index(store, &checked, record.payload);
 }
 
 // Each frame that one pass noted must give, by itself, the bytes that the pass gave.
