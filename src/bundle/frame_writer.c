@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/io.h"
+#include "source/zstd.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -51,10 +52,6 @@ struct FrameWriter {
     bool writing, closing;
 };
 
-static void free_context(void *context) {
-    ZSTD_freeCCtx(context);
-}
-
 // Whether two bytes are hardly more likely to be equal than in random data. Zeros are padding.
 static bool is_dense(const uint8_t *data, size_t size) {
     uint32_t counts[256] = {0};
@@ -66,15 +63,9 @@ static bool is_dense(const uint8_t *data, size_t size) {
 }
 
 static size_t compress(const FrameOptions *options, const uint8_t *data, size_t size, uint8_t *stored) {
-    static GPrivate thread_context = G_PRIVATE_INIT(free_context);
-    if (!g_private_get(&thread_context)) g_private_set(&thread_context, ZSTD_createCCtx());
-    ZSTD_CCtx *context = g_private_get(&thread_context);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel,
-                           options->level <= LAST_FAST_LEVEL && is_dense(data, size) ? DENSE_LEVEL
-                                                                                     : options->level);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, !options->cipher); // for other tools
-    size_t length = ZSTD_compress2(context, stored, ZSTD_COMPRESSBOUND(FRAME_SIZE), data, size);
-    if (ZSTD_isError(length)) g_error("zstd ran out of memory");
+    int level = options->level <= LAST_FAST_LEVEL && is_dense(data, size) ? DENSE_LEVEL : options->level;
+    bool checksum = !options->cipher; // for other tools
+    size_t length = zstd_encode(data, size, stored, ZSTD_COMPRESSBOUND(FRAME_SIZE), level, checksum);
     if (!options->cipher) return length;
     cipher_seal(options->cipher, stored, length);
     return length + CIPHER_OVERHEAD;

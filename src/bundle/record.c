@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define RECORD_MAGIC "BFSRECRD"
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 // Checking an index this small takes less time than syncing it once.
 #define CHECKED_ON_EVERY_LOAD (2 * MIB)
 

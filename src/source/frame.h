@@ -11,8 +11,6 @@ typedef enum {
     CODEC_ZSTD,
 } Codec;
 
-#define GZIP_WINDOW 32768
-
 // Stored in indexes: see docs/formats.md.
 typedef struct {
     uint64_t start;     // in the decoded data
@@ -20,10 +18,10 @@ typedef struct {
     uint64_t checksum;  // XXH3 of the decoded bytes
     uint32_t size;
     uint32_t stored_size;
-    // For gzip alone, where decoding starts at the last block boundary before the frame.
-    uint32_t window;    // 1 + the number of the saved window, or 0 where a member starts
-    uint32_t skip;      // decoded bytes between the boundary and the frame
-    uint32_t used_bits; // of the first stored byte, by the block before
-    uint32_t reserved;
+    // For gzip alone, where decoding starts at a block boundary at or before the frame.
+    uint32_t window_at;   // among the saved windows, in units of CHECKPOINT_ALIGNMENT
+    uint32_t skip;        // decoded bytes between the boundary and the frame
+    uint32_t used_bits;   // of the first stored byte, by the block before
+    uint32_t window_size; // 0 if nothing before the boundary is referred to
 } Frame;
 static_assert(sizeof(Frame) == 48, "Frame is a stored format");

@@ -2,15 +2,18 @@
 
 #include "base/hash.h"
 #include "base/limits.h"
-#include "source/gzip.h"
+#include "source/checkpoint.h"
 #include "source/zstd.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 // Decoding this much takes about as long as handing the work to another thread.
 #define QUICK_FRAME (256 * KIB)
+#define QUICK_GZIP (128 * KIB)
+#define WINDOWS_LEFT_MAPPED 8
 
 typedef struct {
     Source source;
@@ -21,6 +24,7 @@ typedef struct {
     const Frame *frames;
     size_t count;
     uint64_t owner;
+    atomic_uint windows_used;
 } FramedSource;
 
 typedef struct {
@@ -30,14 +34,13 @@ typedef struct {
 } FrameJob;
 
 static bool inflate_frame(const FrameJob *job, uint8_t *data, uint8_t *scratch, GError **error) {
-    size_t size = 0;
-    const uint8_t *windows = job->framed->windows ? g_bytes_get_data(job->framed->windows, &size) : NULL;
-    if (job->frame->window > size / GZIP_WINDOW) return fail(error, EIO, "its checkpoint is missing");
-    const uint8_t *window =
-        job->frame->window ? windows + (size_t)(job->frame->window - 1) * GZIP_WINDOW : NULL;
-    bool ok = gzip_decode_frame(job->framed->file, job->frame, window, data, scratch, job->pace, error);
-    // Windows add up to a sixteenth of the data, and the kernel maps their neighbours too. None may stay.
-    if (window) madvise((void *)windows, size, MADV_DONTNEED);
+    FramedSource *framed = job->framed;
+    bool ok = checkpoint_decode_frame((Checkpointer *)scratch, framed->file, job->frame, framed->windows,
+                                      data, job->pace, error);
+    // Windows add up to a sixteenth of the data, and the kernel maps their neighbours too. Few may stay.
+    if (ok && job->frame->window_size && ++framed->windows_used % WINDOWS_LEFT_MAPPED == 0)
+        madvise((void *)g_bytes_get_data(framed->windows, NULL), g_bytes_get_size(framed->windows),
+                MADV_DONTNEED);
     return ok;
 }
 
@@ -80,12 +83,13 @@ static bool framed_read(Source *source, void *buffer, size_t length, uint64_t of
             .owner = framed->owner,
             .number = (uint64_t)(frame - framed->frames),
             .size = frame->size,
-            .scratch_size = framed->codec == CODEC_GZIP   ? gzip_scratch_size()
+            .scratch_size = framed->codec == CODEC_GZIP   ? sizeof(Checkpointer)
                             : framed->codec == CODEC_ZSTD ? frame->stored_size
                                                           : 0,
             .fill = fill,
             .context = &job,
-            .slow = framed->codec == CODEC_GZIP || frame->size > QUICK_FRAME,
+            .slow = framed->codec == CODEC_GZIP ? MAX(frame->skip + frame->size, length) > QUICK_GZIP
+                                                : frame->size > QUICK_FRAME,
         };
         size_t within = offset - frame->start, step = MIN(length, frame->size - within);
         if (!block_cache_read(framed->store->blocks, &request, next, step, within, pace, error)) return false;

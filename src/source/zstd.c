@@ -116,6 +116,21 @@ Decoder *zstd_decoder_new(Store *store, Source *file) {
     return &zstd->decoder;
 }
 
+static void free_encoder(void *context) {
+    ZSTD_freeCCtx(context);
+}
+
+size_t zstd_encode(const void *data, size_t size, void *stored, size_t room, int level, bool checksum) {
+    static GPrivate thread_context = G_PRIVATE_INIT(free_encoder);
+    if (!g_private_get(&thread_context)) g_private_set(&thread_context, ZSTD_createCCtx());
+    ZSTD_CCtx *context = g_private_get(&thread_context);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, checksum);
+    size_t length = ZSTD_compress2(context, stored, room, data, size);
+    if (ZSTD_isError(length)) g_error("zstd ran out of memory");
+    return length;
+}
+
 static void free_context(void *context) {
     ZSTD_freeDCtx(context);
 }

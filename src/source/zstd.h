@@ -17,5 +17,7 @@ static inline bool zstd_could_decode_to(uint64_t stored_size, uint64_t size) {
     return size / best_ratio <= stored_size;
 }
 
+// Makes one frame and returns its size. `room` must be at least ZSTD_COMPRESSBOUND(size).
+size_t zstd_encode(const void *data, size_t size, void *stored, size_t room, int level, bool checksum);
 // Fails unless `stored` decodes to exactly `size` bytes.
 bool zstd_decode(const void *stored, size_t stored_size, void *data, size_t size, GError **error);
