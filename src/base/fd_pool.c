@@ -6,9 +6,12 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+// Each costs 8 bytes of the kernel's memory, used or not.
+#define MOST_PREALLOCATED 12288
+
 struct FdPool {
-    GMutex lock;               // guards the queues and every PooledFd
-    GQueue idle, idle_lasting; // most recently used first
+    GMutex lock;           // guards the queues and every PooledFd
+    GQueue idle[FD_KINDS]; // most recently used first
     unsigned capacity;
 };
 
@@ -27,12 +30,13 @@ void fd_pool_free(FdPool *pool) {
 }
 
 void fd_pool_preallocate(const FdPool *pool) {
-    int highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, pool->capacity + pool->capacity / 2);
+    int highest =
+        fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, MIN(pool->capacity + pool->capacity / 2, MOST_PREALLOCATED));
     if (highest >= 0) close(highest);
 }
 
 static GQueue *queue_of(FdPool *pool, const PooledFd *pooled) {
-    return pooled->lasting ? &pool->idle_lasting : &pool->idle;
+    return &pool->idle[pooled->kind];
 }
 
 static FdLease lease_locked(FdPool *pool, PooledFd *pooled) {
@@ -46,23 +50,23 @@ FdLease fd_pool_lease(FdPool *pool, PooledFd *pooled) {
     return lease_locked(pool, pooled);
 }
 
-static FdLease adopt(FdPool *pool, PooledFd *pooled, int fd, bool lasting) {
+static FdLease adopt(FdPool *pool, PooledFd *pooled, int fd, FdKind kind) {
     if (fd < 0) return FD_LEASE_NONE;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
     if (pooled->open) {
         close(fd);
         return lease_locked(pool, pooled);
     }
-    *pooled = (PooledFd){.link.data = pooled, .fd = fd, .users = 1, .open = true, .lasting = lasting};
+    *pooled = (PooledFd){.link.data = pooled, .fd = fd, .users = 1, .open = true, .kind = kind};
     return (FdLease){pool, pooled, fd};
 }
 
 FdLease fd_pool_adopt(FdPool *pool, PooledFd *pooled, int fd) {
-    return adopt(pool, pooled, fd, false);
+    return adopt(pool, pooled, fd, FD_PLAIN);
 }
 
 FdLease fd_pool_adopt_lasting(FdPool *pool, PooledFd *pooled, int fd) {
-    return adopt(pool, pooled, fd, true);
+    return adopt(pool, pooled, fd, FD_LASTING);
 }
 
 static void close_idle(FdPool *pool, PooledFd *pooled) {
@@ -77,6 +81,21 @@ void fd_pool_close(FdPool *pool, PooledFd *pooled) {
     if (pooled->open) close_idle(pool, pooled);
 }
 
+void fd_lease_favour(const FdLease *lease) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->pool->lock);
+    lease->pooled->kind = FD_FAVOURED;
+}
+
+static void keep_to_capacity(FdPool *pool) {
+    unsigned count = 0;
+    const GQueue *fullest = pool->idle;
+    for (const GQueue *queue = pool->idle; queue < pool->idle + FD_KINDS; queue++) {
+        count += queue->length;
+        if (queue->length > fullest->length) fullest = queue;
+    }
+    if (count > pool->capacity) close_idle(pool, fullest->tail->data);
+}
+
 void fd_lease_end(FdLease *lease) {
     if (!lease->pool) return;
     int saved = errno;
@@ -84,8 +103,7 @@ void fd_lease_end(FdLease *lease) {
     g_mutex_lock(&pool->lock);
     if (--lease->pooled->users == 0)
         g_queue_push_head_link(queue_of(pool, lease->pooled), &lease->pooled->link);
-    GQueue *fuller = pool->idle_lasting.length > pool->idle.length ? &pool->idle_lasting : &pool->idle;
-    if (pool->idle.length + pool->idle_lasting.length > pool->capacity) close_idle(pool, fuller->tail->data);
+    keep_to_capacity(pool);
     g_mutex_unlock(&pool->lock);
     *lease = FD_LEASE_NONE;
     errno = saved;
