@@ -4,10 +4,14 @@ import ctypes
 import errno
 import multiprocessing
 import os
+import resource
 import shutil
 import stat
 import subprocess
 import threading
+from pathlib import Path
+
+import pytest
 
 from harness import PROGRAMS, bundlefs, eventually, make_tar, run
 
@@ -15,6 +19,8 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 AT_FDCWD = -100
 OPAQUE = ".wh..wh..opq"
 NOBODY = 65534
+# For a test whose `game` fixture takes mount options.
+both_kinds_of_open = pytest.mark.parametrize("game", [[], ["--real-opens"]], ids=["default", "real"], indirect=True)
 
 
 def checked(result):
@@ -65,6 +71,19 @@ def forbid_watches():
     rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
     call = seccomp.seccomp_syscall_resolve_name(b"inotify_add_watch")
     assert not seccomp.seccomp_rule_add(rules, fail_with | errno.ENOSPC, call, 0) and not seccomp.seccomp_load(rules)
+
+
+def few_descriptors():
+    """As a preexec_fn."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+
+
+def count_watches(pid):
+    count = 0
+    for description in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            count += description.read_text().count("inotify wd:")
+    return count
 
 
 def save(path, content, staging):

@@ -3,14 +3,13 @@ import errno
 import mmap
 import os
 import random
-import resource
 import stat
 import time
 
 import pytest
 
 from harness import bundlefs, make_folder, make_tar, snapshot
-from overlay_tools import LIBC, as_user, checked, rename_with_flags
+from overlay_tools import LIBC, as_user, checked, few_descriptors, rename_with_flags
 
 NAMES = ["a", "b", "c", "d", "é", "n" * 255]
 STEPS = int(os.environ.get("BUNDLEFS_STEPS", 1500))
@@ -186,10 +185,6 @@ class Identities:
 def paths_in(root):
     return sorted(os.path.relpath(os.path.join(folder, name), root)
                   for folder, directories, files in os.walk(root) for name in directories + files)
-
-
-def few_descriptors():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
 
 
 def make_sources(work, rng):

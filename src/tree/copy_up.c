@@ -166,7 +166,7 @@ static bool hold_children(Tree *tree, const Dir *dir, GPtrArray *children, GErro
         Node *child = node_of_slot(tree, slot);
         if (!child) return fail_errno(error, "%s", slot_name(slot));
         g_ptr_array_add(children, child);
-        g_hash_table_add(tree->moved_inos, GSIZE_TO_POINTER(child->ino));
+        slot_reserve_ino(tree, slot);
     }
     return true;
 }

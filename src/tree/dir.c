@@ -3,6 +3,7 @@
 #include "base/path.h"
 
 #define FIRST_POSITION 3 // after "." and ".."
+#define FEW_SLOTS 64
 
 void dir_pin(Dir *dir) {
     if (dir->pinned) return;
@@ -93,7 +94,7 @@ static void sweep(Dir *dir) {
         }
     }
     g_ptr_array_set_size(dir->ordered, (int)kept);
-    dir->sweep_at = 2 * kept + 64;
+    dir->sweep_at = 2 * kept + FEW_SLOTS;
 }
 
 void dir_settle(Tree *tree, Dir *dir) {
@@ -108,6 +109,10 @@ void dir_settle(Tree *tree, Dir *dir) {
             slot_accept(tree, slot);
         else if (slot->hints)
             slot_settle(tree, slot);
+    }
+    if (dir->marked->len > FEW_SLOTS) { // an array never shrinks
+        g_ptr_array_unref(dir->marked);
+        dir->marked = g_ptr_array_new();
     }
     g_ptr_array_set_size(dir->marked, 0);
     if (relisted && !dir->loading) node->barrier = notice_node(tree, NOTICE_CONTENT, node);
@@ -131,8 +136,6 @@ Dir *dir_load(Tree *tree, Node *node, bool announce) {
                  .loading = !announce};
     dir_restack(tree, dir);
     dir->loading = false;
-    g_ptr_array_unref(dir->marked); // as large as the directory by now
-    dir->marked = g_ptr_array_new();
     return dir;
 }
 

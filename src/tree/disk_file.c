@@ -12,6 +12,7 @@ DiskFile *disk_file_new(FdPool *pool, int fd, Access access) {
     file->access = access;
     file->name_unsynced = true;
     fstat(fd, &file->status);
+    file->watch.has_pages = access != ACCESS_PATH; // a copy's may be cached already
     g_auto(FdLease) first = fd_pool_adopt(pool, &file->pooled, fd);
     return file;
 }
@@ -67,7 +68,7 @@ static bool set_access(Tree *tree, Node *node, int fd, Access access) {
     return true;
 }
 
-FdLease disk_file_lease(Tree *tree, Node *node, Access access) {
+FdLease disk_file_open(Tree *tree, Node *node, Access access) {
     DiskFile *file = node->file;
     FdLease lease = fd_pool_lease(file->pool, &file->pooled);
     if (lease.fd < 0) {
@@ -76,6 +77,16 @@ FdLease disk_file_lease(Tree *tree, Node *node, Access access) {
     }
     if (lease.fd >= 0 && file->access < access && !set_access(tree, node, lease.fd, access))
         fd_lease_end(&lease);
+    return lease;
+}
+
+FdLease disk_file_lease(Tree *tree, Node *node, Access access) {
+    FdLease lease = disk_file_open(tree, node, access);
+    if (lease.fd < 0 || access == ACCESS_PATH) return lease;
+    // It is probably open, and once it has been replaced this descriptor is the only way to it.
+    fd_lease_favour(&lease);
+    if (!node->file->watch.has_pages) file_watch_request(tree, node);
+    node->file->watch.has_pages = true;
     return lease;
 }
 
@@ -134,6 +145,7 @@ GPtrArray *disk_file_retire_idle(Tree *tree, int64_t now) {
         g_auto(FdLease) lease = fd_pool_lease(file->pool, &file->pooled);
         if (lease.fd >= 0 && file->access == ACCESS_WRITE) set_access(tree, node, lease.fd, ACCESS_READ);
         file->touched = 0;
+        file_watch_request(tree, node);
         g_ptr_array_add(retired, node);
     }
     tree->recent_due = tree->recent.length ? now + WRITER_IDLE_TIME : 0;

@@ -69,6 +69,7 @@ struct Slot {
     Dir *dir; // NULL for the root's
     Version *top, *bottom;
     Node *node;
+    GSList link;     // in its node's `slots`; GLib's own links would keep freed pages of the heap in use
     GSList *retired; // nodes that were replaced from outside, and are not forgotten yet
     Pending *pending;
     struct {
@@ -93,7 +94,8 @@ struct Dir {
     char *last_path;     // once it has lost its name
     // When a name last came or went in a layer that does not give the directory its mtime, and that mtime.
     struct timespec relisted_at, relisted_over;
-    uint32_t next_position, shown_count, subdirectories, sweep_at;
+    uint32_t next_position, shown_count, subdirectories;
+    uint32_t sweep_at;  // a number of slots, which names that go bring nearer
     uint32_t unwatched; // branches
     int failure;
     bool loading, needs_restack, has_long_markers;
@@ -101,6 +103,19 @@ struct Dir {
 };
 
 typedef enum { ACCESS_PATH, ACCESS_READ, ACCESS_WRITE } Access;
+
+// What file_watch.c knows of a regular file.
+typedef struct {
+    GList link;        // in Tree.uninspected, while its data is the node
+    int64_t requested; // when it joined that queue
+    GSList sharing;    // in Tree.file_watches
+    int number;        // of its inotify watch, or 0
+    uint32_t events;
+    bool has_pages;  // its bytes may be cached
+    bool has_writer; // another program has it open for writing
+    bool linked;     // it may be written under a name that is not watched
+    bool lapsed;     // it could not have a watch
+} FileWatch;
 
 // A file of a directory layer. Reference-counted, so that a reader can use it outside the lock.
 typedef struct {
@@ -113,6 +128,7 @@ typedef struct {
     unsigned busy;      // such changes under way
     int64_t touched;    // when the last one ended, while in Tree.recent
     bool name_unsynced, copy_unsynced;
+    FileWatch watch;
 } DiskFile;
 
 struct Node {
@@ -154,8 +170,12 @@ struct Tree {
     GHashTable *unchanged; // during a swap: old IndexEntry to the new one with the same bytes
 
     int inotify;
-    GHashTable *watches; // first Branch, by watch descriptor
-    GHashTable *roots;   // by directory layer
+    GHashTable *watches;      // first Branch, by watch descriptor
+    GHashTable *roots;        // by directory layer
+    GHashTable *file_watches; // lists of nodes, by watch descriptor
+    GQueue uninspected;
+    unsigned most_file_watches;
+    unsigned ended_watches; // each has left an event in the queue
     bool loose_is_gone;
     unsigned unwatched;
     int64_t in_step_at; // file time before which no change was missed
@@ -243,6 +263,8 @@ void dir_free(Tree *tree, Dir *dir);
 void slot_settle(Tree *tree, Slot *slot);
 // Shows the winner and reports nothing, as after a change made through the tree.
 void slot_accept(Tree *tree, Slot *slot);
+// Before what it shows moves elsewhere with its inode number.
+void slot_reserve_ino(Tree *tree, const Slot *slot);
 
 // node.c: identities
 
@@ -279,6 +301,8 @@ static inline const IndexEntry *layer_entry(const Layer *layer, uint32_t entry) 
 DiskFile *disk_file_new(FdPool *pool, int fd, Access access);
 void disk_file_unref(DiskFile *file);
 // Leaves the cause in errno, which is ESTALE if the file is out of reach.
+FdLease disk_file_open(Tree *tree, Node *node, Access access);
+// The same, for bytes that may then be cached.
 FdLease disk_file_lease(Tree *tree, Node *node, Access access);
 // Around each change made through the tree, so that its inotify event is not taken for another's.
 void disk_file_begin_change(Tree *tree, Node *node, int fd);
@@ -335,6 +359,21 @@ void watch_stop(Tree *tree, Branch *branch);
 void watch_take_queued(Tree *tree);
 // Looks at everything on disk again.
 void watch_rescan(Tree *tree);
+
+// file_watch.c: changes that a directory's watch does not report
+
+// Has a node with a DiskFile inspected soon.
+void file_watch_request(Tree *tree, Node *node);
+void file_watch_request_all(Tree *tree);
+// When file_watch_inspect has work, or 0.
+int64_t file_watch_due(const Tree *tree);
+// Does a few of the inspections that are due, or with INT64_MAX all.
+void file_watch_inspect(Tree *tree, int64_t now);
+// Before an answer about a node. Checks its file if no event would have told of a change.
+void file_watch_check(Tree *tree, Node *node);
+void file_watch_apply(Tree *tree, int number, unsigned hints, bool ended);
+// Before the node loses its DiskFile.
+void file_watch_end(Tree *tree, Node *node);
 
 // roots.c: the top directories of directory layers
 

@@ -24,6 +24,7 @@ static void refresh(Tree *tree, Slot *slot) {
 
 // The disk may be ahead of the events that have been read, so a file on it is looked at again.
 static bool current_node(Tree *tree, Slot *slot, Node **node, GError **error) {
+    if (slot->node) file_watch_check(tree, slot->node);
     if (slot->node) refresh(tree, slot);
     for (int tries = 0;
          (*node = slot->shown.layer ? node_of_slot(tree, slot) : NULL) == NULL && slot->shown.layer;
@@ -69,7 +70,8 @@ bool tree_lookup(Tree *tree, Node *parent, const char *name, Pace pace, TreeEntr
 
 void tree_stat(Tree *tree, Node *node, TreeEntry *entry) {
     TREE_LOCKED(tree);
-    if (node->dir && node->dir->unwatched) dir_get(tree, node, NULL);
+    if (node->dir ? node->dir->unwatched : node == tree->root) dir_get(tree, node, NULL);
+    file_watch_check(tree, node);
     node_describe(tree, node, entry);
 }
 

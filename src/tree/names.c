@@ -252,7 +252,7 @@ static bool check_target(const Place *from, const Place *to, bool replace, GErro
 // before the marker that hides the original.
 static bool copy_source(Tree *tree, Node *node, Pace pace, GError **error) {
     if (!S_ISDIR(node->mode)) return copy_up(tree, node, COPY_ALL, true, pace, error);
-    g_hash_table_add(tree->moved_inos, GSIZE_TO_POINTER(node->ino));
+    slot_reserve_ino(tree, node_slot(node));
     bool merged = has_lower_directory(node_slot(node));
     return copy_up_all(tree, node, pace, error) &&
            (!merged || unsynced_settle_all(tree->unsynced, pace, error));

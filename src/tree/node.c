@@ -19,14 +19,15 @@ static void *link_key(const DiskFile *file) {
     return GSIZE_TO_POINTER(file->status.st_ino);
 }
 
-static void unbind(Node *node) {
+static void unbind(Tree *tree, Node *node) {
+    if (node->file) file_watch_end(tree, node);
     g_clear_pointer(&node->file, disk_file_unref);
     g_clear_pointer(&node->layer, layer_unref);
 }
 
 void node_bind_file(Tree *tree, Node *node, Layer *layer, int fd, Access access) {
     layer_ref(layer);
-    unbind(node);
+    unbind(tree, node);
     node->layer = layer;
     node->file = fd < 0 ? NULL : disk_file_new(tree->store->fds, fd, access);
 }
@@ -46,7 +47,8 @@ bool node_bind(Tree *tree, Node *node, const Slot *slot, int fd, Access access) 
 void node_attach(Slot *slot, Node *node) {
     slot->node = node;
     slot->shown.ino = node->ino;
-    node->slots = g_slist_append(node->slots, slot);
+    slot->link = (GSList){slot, NULL};
+    node->slots = g_slist_concat(node->slots, &slot->link);
     if (slot->dir) slot->dir->node->holds++;
 }
 
@@ -95,7 +97,7 @@ Node *node_of_slot(Tree *tree, Slot *slot) {
     node_note_links(tree, node);
     // The index has the link count of a directory that is one bundle's alone. Others must be listed, and
     // watched.
-    if (S_ISDIR(node->mode) && (node->file || slot->top->below || node->entry == INDEX_ROOT))
+    if (slot->dir && S_ISDIR(node->mode) && (node->file || slot->top->below || node->entry == INDEX_ROOT))
         dir_load(tree, node, false);
     return node;
 }
@@ -108,7 +110,7 @@ void node_detach(Tree *tree, Slot *slot, bool retire) {
     Node *node = g_steal_pointer(&slot->node);
     node->holds++;
     if (S_ISDIR(node->mode) && node->dir && !node->slots->next) node->dir->last_path = dir_path(node->dir);
-    node->slots = g_slist_remove(node->slots, slot);
+    node->slots = g_slist_remove_link(node->slots, &slot->link);
     if (!node->slots) {
         if (node->file) node->file->pin = fd_pool_lease(node->file->pool, &node->file->pooled);
         forget_links(tree, node);
@@ -134,21 +136,21 @@ void node_end_retirement(Tree *tree, Node *node) {
 void node_destroy(Tree *tree, Node *node) {
     if (node->dir) dir_free(tree, node->dir);
     forget_links(tree, node);
-    unbind(node);
-    g_slist_free(node->slots);
+    unbind(tree, node);
     g_queue_unlink(&tree->nodes, &node->link);
     g_free(node);
 }
 
 void node_release(Tree *tree, Node *node) {
     if (--node->holds || node->lookups) return;
-    g_autoptr(GSList) slots = g_steal_pointer(&node->slots);
+    const GSList *slots = node->slots;
     Slot *retired_from = node->retired_from;
     Node *source = node->expansion ? template_free(tree, node) : NULL;
     tree->has_unloaded |= node->dir && slots;
     if (retired_from) retired_from->retired = g_slist_remove(retired_from->retired, node);
     node_destroy(tree, node);
-    for (const GSList *link = slots; link; link = link->next) {
+    for (const GSList *link = slots, *next; link; link = next) {
+        next = link->next; // the slot may go with its directory
         ((Slot *)link->data)->node = NULL;
         leave_slot(tree, link->data);
     }
@@ -179,7 +181,12 @@ void node_describe(Tree *tree, Node *node, TreeEntry *entry) {
     if (node->file) {
         g_auto(FdLease) lease = disk_file_lease(tree, node, ACCESS_PATH);
         if (fstat(lease.fd, status)) *status = node->file->status;
-        // A write through a link in another directory raises no event in this one.
+        const FileWatch *watch = &node->file->watch;
+        if (!watch->number) file_watch_request(tree, node);
+        // An answer that is not cacheable waits for its barrier, so that no open gets ahead of it.
+        if (watch->has_writer || (watch->lapsed && node->barrier > tree->notices_done))
+            entry->cacheable = false;
+        // A change under another name must show at once, and may be of a name that is not ours.
         if (!S_ISDIR(node->mode) && status->st_nlink > 1) entry->cacheable = false;
     } else if (node->layer) {
         describe_member(node, status);

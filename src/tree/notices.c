@@ -12,7 +12,7 @@ typedef struct {
     GPtrArray *names;
 } Spellings;
 
-static uint64_t send(Tree *tree, const Notice *notice) {
+static uint64_t tell_listener(Tree *tree, const Notice *notice) {
     const TreeListener *listener = tree->options.listener;
     return listener ? listener->notice(listener->context, notice) : 0;
 }
@@ -25,11 +25,12 @@ uint64_t notice_node(Tree *tree, NoticeKind kind, const Node *node) {
     if (!node->lookups) return 0;
     const Slot *slot = node_slot(node);
     bool named = slot && slot->dir;
-    return send(tree, &(Notice){kind, named ? slot->dir->node : NULL, named ? slot_name(slot) : NULL, node});
+    return tell_listener(
+        tree, &(Notice){kind, named ? slot->dir->node : NULL, named ? slot_name(slot) : NULL, node});
 }
 
 uint64_t notice_name(Tree *tree, const Node *parent, const char *name) {
-    return send(tree, &(Notice){NOTICE_NAME, parent, name, NULL});
+    return tell_listener(tree, &(Notice){NOTICE_NAME, parent, name, NULL});
 }
 
 static guint spellings_hash(const void *item) {

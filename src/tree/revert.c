@@ -37,10 +37,21 @@ static void collect_match(void *context, const char *name, mode_t type) {
         g_ptr_array_add(match->markers, folder_entry_new("", name, type));
 }
 
+static bool collect_if_there(Match *match, int dir_fd, const char *name, GError **error) {
+    struct stat status;
+    if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW))
+        return errno == ENOENT || fail_errno(error, "cannot look for %s", name);
+    collect_match(match, name, status.st_mode & S_IFMT);
+    return true;
+}
+
 static bool match_find(Match *match, const Reverter *reverter, int dir_fd, const char *name, GError **error) {
     *match = (Match){reverter, name, g_ptr_array_new_with_free_func(g_free),
                      g_ptr_array_new_with_free_func(g_free)};
-    return io_list(dir_fd, collect_match, match) || fail_errno(error, "cannot list");
+    if (reverter->ignore_case)
+        return io_list(dir_fd, collect_match, match) || fail_errno(error, "cannot list");
+    g_autofree char *marker = marker_for(name);
+    return collect_if_there(match, dir_fd, name, error) && collect_if_there(match, dir_fd, marker, error);
 }
 
 static void match_clear(Match *match) {

@@ -23,10 +23,17 @@ static uint64_t choose_ino(Tree *tree, const Slot *slot, Version *winner) {
     return tree->next_ino++;
 }
 
+void slot_reserve_ino(Tree *tree, const Slot *slot) {
+    for (const Version *version = slot->top; version; version = version->below)
+        if (version->branch->layer->bundle && version->branch->ino_base + version->entry == slot->shown.ino)
+            g_hash_table_add(tree->moved_inos, GSIZE_TO_POINTER(slot->shown.ino));
+}
+
 void slot_accept(Tree *tree, Slot *slot) {
     Version *winner = slot_winner(slot);
     Dir *dir = slot->dir;
     if (dir) {
+        if (!winner && slot->shown.layer) dir->sweep_at -= MIN(dir->sweep_at, 3);
         dir->shown_count += (uint32_t)((winner != NULL) - (slot->shown.layer != NULL));
         dir->subdirectories += (uint32_t)((winner && S_ISDIR(winner->type)) - S_ISDIR(slot->shown.type));
     }

@@ -5,6 +5,11 @@
 #include <sys/inotify.h>
 
 #define ROOT_INO 1
+// Names that take some milliseconds to list, and about what each adds to a directory's size on disk.
+#define HUGE_DIRECTORY 10000L
+#define BYTES_PER_NAME 16
+// Far fewer than would overflow the inotify queue.
+#define MOST_ENDED_WATCHES 1024
 
 void tree_anchor(Tree *tree, const GPtrArray *stack) {
     Slot *root = tree->root_slot;
@@ -36,6 +41,18 @@ void tree_anchor(Tree *tree, const GPtrArray *stack) {
     }
 }
 
+static bool has_huge_root(const GPtrArray *stack) {
+    for (guint i = 0; i < stack->len; i++) {
+        const Layer *layer = stack->pdata[i];
+        struct stat status;
+        if (layer->bundle
+                ? layer_entry(layer, INDEX_ROOT)->size > HUGE_DIRECTORY
+                : !fstat(layer->root_fd, &status) && status.st_size > HUGE_DIRECTORY * BYTES_PER_NAME)
+            return true;
+    }
+    return false;
+}
+
 Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options, GError **error) {
     if (!stack->len) return fail_null(error, ENOENT, "no source is left; is --strip-components too large?");
     g_autoptr(Tree) tree = g_new0(Tree, 1);
@@ -49,6 +66,7 @@ Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options,
     tree->moved_inos = g_hash_table_new(NULL, NULL);
     tree->loose_files = g_hash_table_new(NULL, NULL);
     tree->watches = g_hash_table_new(NULL, NULL);
+    tree->file_watches = g_hash_table_new(NULL, NULL);
     tree->roots = roots_new();
     tree->spellings = notice_spellings_new();
     tree->expansions_by_name = g_hash_table_new(g_str_hash, g_str_equal);
@@ -63,7 +81,10 @@ Tree *tree_new(Store *store, const GPtrArray *stack, const TreeOptions *options,
     if (!(tree->root = node_of_slot(tree, tree->root_slot)))
         return fail_errno_null(error, "%s", top->location);
     tree->root->lookups = 1;
-    return dir_get(tree, tree->root, error) ? g_steal_pointer(&tree) : NULL;
+    // Listing the root now brings its faults to the user's terminal, but a mount should not wait long for
+    // that.
+    bool waits_for_use = options->listener && has_huge_root(stack);
+    return waits_for_use || dir_get(tree, tree->root, error) ? g_steal_pointer(&tree) : NULL;
 }
 
 Tree *tree_new_like(const Tree *tree, const GPtrArray *stack, GError **error) {
@@ -82,6 +103,7 @@ void tree_free(Tree *tree) {
     g_hash_table_unref(tree->moved_inos);
     g_hash_table_unref(tree->loose_files);
     g_hash_table_unref(tree->watches);
+    g_hash_table_unref(tree->file_watches);
     g_hash_table_unref(tree->roots);
     g_hash_table_unref(tree->spellings);
     g_hash_table_unref(tree->expansions_by_name);
@@ -104,6 +126,7 @@ void tree_forget(Tree *tree, Node *node, uint64_t lookups) {
     node->holds++;
     node->lookups -= MIN(lookups, node->lookups);
     node_release(tree, node);
+    if (tree->ended_watches > MOST_ENDED_WATCHES) watch_take_queued(tree);
 }
 
 void tree_hold(Tree *tree, Node *node) {

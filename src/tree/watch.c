@@ -77,7 +77,7 @@ static void rescan(Tree *tree, Dir *dir) {
 void watch_rescan(Tree *tree) {
     slot_mark(tree->root_slot, HINT_RESCAN);
     slot_settle(tree, tree->root_slot);
-    rescan(tree, tree->root->dir);
+    if (tree->root->dir) rescan(tree, tree->root->dir);
 }
 
 static unsigned hints_of(uint32_t mask) {
@@ -108,8 +108,10 @@ static void dispatch(Tree *tree, const struct inotify_event *event) {
         log_debug("the inotify queue overflowed; scanning again");
         roots_check(tree, 0, NULL);
         watch_rescan(tree);
+        file_watch_request_all(tree);
         return;
     }
+    if (!event->len) file_watch_apply(tree, event->wd, hints_of(event->mask), event->mask & IN_IGNORED);
     if (event->mask & IN_ISDIR && event->len && roots_check(tree, event->wd, event->name)) watch_rescan(tree);
     g_autoptr(GPtrArray) branches = g_ptr_array_new_with_free_func((GDestroyNotify)branch_unref);
     for (Branch *branch = g_hash_table_lookup(tree->watches, GINT_TO_POINTER(event->wd)); branch;
@@ -135,8 +137,14 @@ static bool take_events(Tree *tree) {
 
 void watch_take_queued(Tree *tree) {
     int queued = 0;
+    tree->ended_watches = 0;
     ioctl(tree->inotify, FIONREAD, &queued);
     for (int batches = (queued > 0) + queued / (BATCH_SIZE / 2); batches && take_events(tree);) batches--;
+}
+
+// Of two times, where 0 is never.
+static int64_t earlier(int64_t a, int64_t b) {
+    return a && b ? MIN(a, b) : a + b;
 }
 
 int64_t tree_poll(Tree *tree) {
@@ -148,15 +156,15 @@ int64_t tree_poll(Tree *tree) {
         watch_take_queued(tree);
         for (guint i = 0; i < retired->len; i++) node_release(tree, retired->pdata[i]);
     }
+    if (!more) file_watch_inspect(tree, now);
     events_flush(tree, now);
-    if (more) return now;
-    return tree->recent_due && tree->pending_due ? MIN(tree->recent_due, tree->pending_due)
-                                                 : tree->recent_due + tree->pending_due;
+    return more ? now : earlier(earlier(tree->recent_due, tree->pending_due), file_watch_due(tree));
 }
 
 void tree_catch_up(Tree *tree) {
     TREE_LOCKED(tree);
     watch_take_queued(tree);
+    file_watch_inspect(tree, INT64_MAX);
     events_flush(tree, INT64_MAX);
 }
 
