@@ -1,8 +1,8 @@
 #include "mount/diagnosis.h"
 
 #include "base/io.h"
-#include "base/path.h"
 #include "mount/isolation.h"
+#include "mount/table.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -16,7 +16,6 @@
     "securityContext.privileged: true"
 // A watch for each directory of a large game's loose files.
 #define ENOUGH_WATCHES 16384
-#define MOUNTPOINT_FIELD 4 // of /proc/self/mountinfo
 
 bool diagnose_device(GError **error) {
     g_auto(Fd) fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
@@ -45,10 +44,9 @@ bool diagnose_privilege(GError **error) {
     return isolation_try_mount(false, &cause) || fusermount_can_mount() ||
            fail(error, EPERM,
                 "this process may not mount (%s), and no set-uid fusermount3 can do it instead. Use "
-                "`bundlefs run`, which needs "
-                "neither. On a host: install fuse3. Docker or Podman: --cap-add SYS_ADMIN, and under "
-                "AppArmor --security-opt "
-                "apparmor=unconfined. Kubernetes: securityContext.capabilities.add: [SYS_ADMIN]",
+                "`bundlefs run`, which needs neither. On a host: install fuse3. Docker or Podman: --cap-add "
+                "SYS_ADMIN, and under AppArmor --security-opt apparmor=unconfined. Kubernetes: "
+                "securityContext.capabilities.add: [SYS_ADMIN]",
                 cause->message);
 }
 
@@ -56,15 +54,13 @@ bool diagnose_namespaces(GError **error) {
     g_autoptr(GError) cause = NULL;
     if (isolation_try_mount(true, &cause)) return true;
     if (geteuid() == 0 && strstr(cause->message, "uid_map"))
-        return fail(
-            error, EPERM,
-            "root without CAP_SETFCAP cannot keep its id in a user namespace. Docker or Podman: --user 1000, "
-            "or --cap-add SETFCAP. Kubernetes: securityContext.runAsUser: 1000");
+        return fail(error, EPERM,
+                    "root without CAP_SETFCAP cannot keep its id in a user namespace. Docker or Podman: "
+                    "--user 1000, or --cap-add SETFCAP. Kubernetes: securityContext.runAsUser: 1000");
     return fail(error, EPERM,
                 "user namespaces are forbidden (%s). On a host: see the sysctls user.max_user_namespaces and "
                 "kernel.apparmor_restrict_unprivileged_userns. Docker: --security-opt seccomp=unconfined "
-                "--security-opt "
-                "apparmor=unconfined. Podman: its default seccomp profile. Kubernetes: "
+                "--security-opt apparmor=unconfined. Podman: its default seccomp profile. Kubernetes: "
                 "securityContext.seccompProfile.type: Unconfined",
                 cause->message);
 }
@@ -81,30 +77,17 @@ bool diagnose_allow_other(GError **error) {
            isolation_try_mount(false, NULL) ||
            fail(error, EPERM,
                 "--allow-other needs the line user_allow_other in /etc/fuse.conf. Add it, on the host or in "
-                "the image, "
-                "or mount as root. Docker or Podman: --user 0. Kubernetes: securityContext.runAsUser: 0");
+                "the image, or mount as root. Docker or Podman: --user 0. Kubernetes: "
+                "securityContext.runAsUser: 0");
 }
 
 bool diagnose_propagation(const char *path, GError **error) {
-    g_autofree char *table = read_text("/proc/self/mountinfo");
-    g_auto(GStrv) lines = g_strsplit(table, "\n", 0);
-    size_t longest = 0;
-    bool shared = false;
-    for (char **line = lines; *line; line++) {
-        g_auto(GStrv) fields = g_strsplit(*line, " ", MOUNTPOINT_FIELD + 2);
-        if (g_strv_length(fields) < MOUNTPOINT_FIELD + 2) continue;
-        g_autofree char *mountpoint = g_strcompress(fields[MOUNTPOINT_FIELD]);
-        if (!path_is_within(path, mountpoint) || strlen(mountpoint) < longest) continue;
-        longest = strlen(mountpoint);
-        shared = strstr(fields[MOUNTPOINT_FIELD + 1], " shared:");
-    }
-    return shared || fail(error, EXDEV,
-                          "%s has private propagation, so other containers would not see a mount there. "
-                          "Docker or Podman: give its "
-                          "volume :rshared here, and :rslave in the others. Kubernetes: mountPropagation: "
-                          "Bidirectional here, and "
-                          "HostToContainer in the others",
-                          path);
+    return table_is_shared(path) ||
+           fail(error, EXDEV,
+                "%s has private propagation, so other containers would not see a mount there. Docker or "
+                "Podman: give its volume :rshared here, and :rslave in the others. Kubernetes: "
+                "mountPropagation: Bidirectional here, and HostToContainer in the others",
+                path);
 }
 
 bool diagnose_inotify(GError **error) {
@@ -115,12 +98,11 @@ bool diagnose_inotify(GError **error) {
                          ? errno == ENOSPC
                          : *watches && strtol(watches, NULL, 10) < ENOUGH_WATCHES))
         setting = "max_user_watches";
-    return !setting ||
-           fail(error, ENOSPC,
-                "the inotify limit is low or used up, so direct edits would raise no events. Raise the "
-                "sysctl fs.inotify.%s "
-                "on the host, or on the Kubernetes node; Docker and Podman cannot set it for one container",
-                setting);
+    return !setting || fail(error, ENOSPC,
+                            "the inotify limit is low or used up, so direct edits would raise no events. "
+                            "Raise the sysctl fs.inotify.%s on the host, or on the Kubernetes node; Docker "
+                            "and Podman cannot set it for one container",
+                            setting);
 }
 
 bool diagnose_mount(bool allow_other, GError **error) {

@@ -86,6 +86,10 @@ bool helper_await(Helper *helper, Channel channel) {
     return false;
 }
 
+bool helper_finishes_within(const Helper *helper, Channel channel, int milliseconds) {
+    return helper->stopped || is_readable(helper->channels[channel], milliseconds);
+}
+
 bool helper_has_finished_one(const Helper *helper, Channel channel) {
     return is_readable(helper->channels[channel], 0);
 }

@@ -28,7 +28,7 @@ typedef enum {
 typedef struct {
     TaskKind kind;
     mode_t type;
-    uint64_t number;
+    uint64_t number; // on CHANNEL_REPLAY, whether the mount is read-only
     const char *directory;
     const char *names; // each with its terminator
     size_t names_size;
@@ -45,6 +45,8 @@ bool helper_made(const Helper *helper, Channel channel, fuse_req_t fuse);
 // Tasks on a channel end in order. Both fail once the helper is dead; one that hangs is killed.
 bool helper_send(Helper *helper, Channel channel, const Task *task);
 bool helper_await(Helper *helper, Channel channel);
+// Whether helper_await would return at once.
+bool helper_finishes_within(const Helper *helper, Channel channel, int milliseconds);
 bool helper_has_finished_one(const Helper *helper, Channel channel);
 
 // Lends it the connection, on which it fails all requests should the daemon be killed.

@@ -10,10 +10,12 @@
 #include <linux/openat2.h>
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #define LINGER_MILLISECONDS 10
@@ -38,6 +40,19 @@ static void open_root(Server *server) {
         (fstatat(root, HELPER_DIRECTORY, &status, 0) || status.st_ino != INT32_MAX))
         close(g_steal_fd(&root));
     server->root = root;
+}
+
+// A read-only mount refuses each call before it raises an event. This opens our own mount and the filesystem
+// under it for writing. The user's mount has a flag of its own, and stays read-only.
+static void allow_replays(const Server *server) {
+    struct mount_attr writable = {.attr_clr = MOUNT_ATTR_RDONLY};
+    struct statvfs status;
+    if (!server->private || mount_setattr(server->root, "", AT_EMPTY_PATH, &writable, sizeof writable) ||
+        fstatvfs(server->root, &status) || !(status.f_flag & ST_RDONLY))
+        return;
+    g_auto(Fd) filesystem = fspick(server->root, "", FSPICK_EMPTY_PATH);
+    if (!fsconfig(filesystem, FSCONFIG_SET_FLAG, "rw", NULL, 0))
+        fsconfig(filesystem, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
 }
 
 static bool is_on_our_mount(const Server *server, int fd) {
@@ -130,7 +145,10 @@ static void *serve(void *context) {
     for (ssize_t size; (size = recv(server->socket, &task, sizeof task - 1, 0)) > 0;) {
         char *end = (char *)&task + size;
         *end = 0;
-        if (server->root < 0) open_root(server);
+        if (server->root < 0) {
+            open_root(server);
+            if (server->channel == CHANNEL_REPLAY && task.header.number) allow_replays(server);
+        }
         int directory = server->root < 0 ? -1 : io_open_beneath(server->root, task.text);
         if (is_on_our_mount(server, directory))
             perform(server, &task.header, directory, task.text + strlen(task.text) + 1, end);
@@ -187,6 +205,11 @@ void helper_process_run(const char *mountpoint, const int channels[CHANNEL_COUNT
               1 + CHANNEL_COUNT);
     prctl(PR_SET_NAME, "bundlefs-helper");
     setsid();
+    // A service manager signals both processes, and the daemon needs this one to write dirty pages as it
+    // ends.
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
     (void)!chdir("/");
     int reserved = dup(guard); // or ThreadSanitizer would mistake the connection for a file of theirs
     for (Channel i = 0; i < CHANNEL_COUNT; i++) g_thread_new("helper", serve, &servers[i]);

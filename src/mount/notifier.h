@@ -1,5 +1,5 @@
-// Invalidates the kernel's caches, in order, from a thread that holds no lock: an invalidation waits for
-// requests that are being answered.
+// Invalidates the kernel's caches, from threads that hold no lock: an invalidation waits for requests that
+// are being answered. Notices go in order, but past one that is kept waiting.
 #pragma once
 
 #include "base/clock.h"
@@ -19,5 +19,7 @@ void notifier_free(Notifier *notifier);
 // Returns the notice's number.
 uint64_t notifier_send(Notifier *notifier, const Notice *notice);
 uint64_t notifier_last(Notifier *notifier);
-// Whether the notice has taken effect within `patience` nanoseconds.
+// Whether the notices up to this one have taken effect within `patience` nanoseconds.
 bool notifier_wait(Notifier *notifier, uint64_t number, int64_t patience);
+// Waits for those of them that bear on one directory.
+void notifier_wait_in(Notifier *notifier, uint64_t number, const Node *directory);

@@ -11,6 +11,7 @@
 
 // Under HELPER_DIRECTORY.
 #define HIDDEN_NAME "node"
+#define ENDING_CHECK_MILLISECONDS 200
 
 typedef struct {
     Event *event;
@@ -49,12 +50,17 @@ static void perform(Replay *replay, const char *directory, Step step) {
     Mount *mount = replay->mount;
     set_step(replay, step);
     if (step.kind == TASK_DELETE) // a miss may have been cached since the name went
-        notifier_wait(mount->notifier,
-                      notifier_send(mount->notifier, &(Notice){NOTICE_NAME, step.parent, step.name, NULL}),
-                      NOTICE_PATIENCE);
-    if (helper_send(mount->helper, CHANNEL_REPLAY,
-                    &(Task){step.kind, step.type, 0, directory, step.name, strlen(step.name) + 1}))
+        notifier_wait_in(mount->notifier,
+                         notifier_send(mount->notifier, &(Notice){NOTICE_NAME, step.parent, step.name, NULL}),
+                         step.parent);
+    Task task = {step.kind, step.type, !mount->options->loose, directory, step.name, strlen(step.name) + 1};
+    if (helper_send(mount->helper, CHANNEL_REPLAY, &task)) {
+        // It is not hung if it waits for a directory that a long copy-up has locked.
+        while (!mount->ending &&
+               !helper_finishes_within(mount->helper, CHANNEL_REPLAY, ENDING_CHECK_MILLISECONDS))
+            continue;
         helper_await(mount->helper, CHANNEL_REPLAY);
+    }
     set_step(replay, (Step){0});
 }
 
@@ -98,11 +104,10 @@ static void *run(void *context) {
     Replay *replay = context;
     Mount *mount = replay->mount;
     for (Queued *queued; (queued = next_event(replay)); g_free(queued)) {
-        notifier_wait(mount->notifier, queued->after, NOTICE_PATIENCE);
+        notifier_wait_in(mount->notifier, queued->after, queued->event->parent);
         mount->counters.events++;
         control_announce(mount->control, queued->event);
-        // A read-only mount refuses the helper's calls before they raise anything.
-        if (!queued->event->own && mount->options->loose) replay_event(replay, queued->event);
+        if (!queued->event->own) replay_event(replay, queued->event);
         tree_event_free(mount->tree, queued->event);
     }
     return NULL;
