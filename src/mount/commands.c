@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/path.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "mount/helper.h"
@@ -89,8 +90,13 @@ static bool watch(Mount *mount G_GNUC_UNUSED, Connection *connection, char **arg
     return connection_watch(connection, error);
 }
 
-static bool change_layers(Mount *mount, Connection *connection G_GNUC_UNUSED, char **arguments,
-                          GError **error) {
+static void send_progress(void *connection, const char *const *row) {
+    connection_send_row(connection, row, NULL);
+}
+
+// Rows of progress. The thread, and so the relay, ends with its connection.
+static bool change_layers(Mount *mount, Connection *connection, char **arguments, GError **error) {
+    progress_relay((ProgressRelay){send_progress, connection});
     if (!strcmp(arguments[0], "refresh")) return stack_refresh(mount->stack, error);
     g_autofree char *prefix = path_clean(arguments[2], error);
     return prefix && (strcmp(arguments[0], "add") ? stack_remove : stack_add)(

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "mount/bundle_watch.h"
 #include "mount/notifier.h"
 #include "net/url.h"
 #include "source/file.h"
@@ -12,7 +13,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/inotify.h>
 
 #define UNWATCHED_CHECK_MILLISECONDS 1000
 #define WRITER_CHECK_MILLISECONDS 20
@@ -29,10 +29,9 @@ struct Stack {
     Mount *mount;
     Layer *loose;
     GThread *thread;
-    int inotify, wake_fd;
-    GMutex turn;       // held through a change; guards the next two
-    GHashTable *names; // of the watched files
-    bool unwatched;
+    int wake_fd;
+    GMutex turn; // held through a change; guards `watch`
+    BundleWatch *watch;
     atomic_bool stopping;
     GMutex lock; // with `turn`, to change `entries` or what is in them; either, to read
     GPtrArray *entries;
@@ -117,8 +116,7 @@ Stack *stack_open(Mount *mount, GError **error) {
     Stack *stack = g_new0(Stack, 1);
     stack->mount = mount;
     stack->entries = g_ptr_array_new();
-    stack->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    stack->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    stack->watch = bundle_watch_new();
     stack->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (open_all(stack, error)) return stack;
     stack_free(stack);
@@ -129,29 +127,16 @@ void stack_free(Stack *stack) {
     for (guint i = 0; i < stack->entries->len; i++) entry_free(stack->entries->pdata[i]);
     g_ptr_array_unref(stack->entries);
     g_clear_pointer(&stack->loose, layer_unref);
-    g_hash_table_unref(stack->names);
-    close(stack->inotify);
+    bundle_watch_free(stack->watch);
     close(stack->wake_fd);
     g_free(stack);
 }
 
-static void watch_path(Stack *stack, const char *path) {
-    g_autofree char *folder = g_path_get_dirname(path);
-    g_auto(Fd) fd = open(folder, O_PATH | O_CLOEXEC);
-    g_hash_table_add(stack->names, g_path_get_basename(path));
-    stack->unwatched |= io_is_remote(fd) || inotify_add_watch(stack->inotify, folder,
-                                                              IN_CLOSE_WRITE | IN_MOVED_TO | IN_CREATE |
-                                                                  IN_ATTRIB | IN_MOVE_SELF) < 0;
-}
-
 static void watch_all(Stack *stack) {
-    stack->unwatched = false;
+    bundle_watch_begin(stack->watch);
     for (guint i = 0; i < stack->entries->len; i++) {
         const Entry *entry = stack->entries->pdata[i];
-        if (!bundle_of(entry) || !bundle_of(entry)->file) continue;
-        g_autofree char *target = path_resolve(entry->spec.location);
-        watch_path(stack, entry->spec.location);
-        if (strcmp(target, entry->spec.location) != 0) watch_path(stack, target);
+        if (bundle_of(entry) && bundle_of(entry)->file) bundle_watch_add(stack->watch, entry->spec.location);
     }
 }
 
@@ -164,9 +149,11 @@ static bool swap(Stack *stack, GPtrArray *entries, GError **error) {
     g_mutex_lock(&stack->lock);
     if (swapped) stack->entries = entries;
     g_mutex_unlock(&stack->lock);
+    g_autoptr(GHashTable) kept = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < stack->entries->len; i++) g_hash_table_add(kept, stack->entries->pdata[i]);
     for (guint i = 0; i < losing->len; i++) {
         Entry *entry = losing->pdata[i];
-        if (g_ptr_array_find(stack->entries, entry, NULL)) continue;
+        if (g_hash_table_contains(kept, entry)) continue;
         if (bundle_of(entry) && bundle_of(entry)->file)
             file_source_pin(bundle_of(entry)->file); // for open files
         entry_free(entry);
@@ -237,37 +224,21 @@ static bool reload(Stack *stack, bool insist, GError **error) {
     return false;
 }
 
-static bool take_events(Stack *stack) {
-    _Alignas(struct inotify_event) char batch[8192];
-    bool relevant = false;
-    for (ssize_t size; (size = read(stack->inotify, batch, sizeof batch)) > 0;) {
-        for (const char *next = batch; next < batch + size;) {
-            const struct inotify_event *event = (const struct inotify_event *)next;
-            relevant |=
-                event->len ? g_hash_table_contains(stack->names, event->name) : !(event->mask & IN_ATTRIB);
-            next += sizeof *event + event->len;
-        }
-    }
-    return relevant;
-}
-
 static void *run(void *context) {
     Stack *stack = context;
     // The first round finds what changed before the watches were there.
     for (bool due = true; !stack->stopping;) {
         g_mutex_lock(&stack->turn);
-        if (take_events(stack) || due) reload(stack, false, NULL);
+        if (bundle_watch_take_events(stack->watch) || due) reload(stack, false, NULL);
         // A writer's event comes a moment before the kernel stops counting it.
-        bool again = stack->unwatched;
+        bool again = false, unwatched = !bundle_watch_is_complete(stack->watch);
         for (guint i = 0; i < stack->entries->len; i++) {
             const Entry *entry = stack->entries->pdata[i];
             again |= entry->problem && !entry->refused.st_ino;
         }
-        int timeout = !again             ? -1
-                      : stack->unwatched ? UNWATCHED_CHECK_MILLISECONDS
-                                         : WRITER_CHECK_MILLISECONDS;
+        int timeout = unwatched ? UNWATCHED_CHECK_MILLISECONDS : again ? WRITER_CHECK_MILLISECONDS : -1;
         g_mutex_unlock(&stack->turn);
-        struct pollfd waits[] = {{stack->inotify, POLLIN, 0}, {stack->wake_fd, POLLIN, 0}};
+        struct pollfd waits[] = {{bundle_watch_fd(stack->watch), POLLIN, 0}, {stack->wake_fd, POLLIN, 0}};
         due =
             poll(waits, G_N_ELEMENTS(waits), timeout) == 0 || !eventfd_read(stack->wake_fd, &(eventfd_t){0});
     }
