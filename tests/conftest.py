@@ -7,9 +7,20 @@ from pathlib import Path
 
 import pytest
 
-from harness import Mount, eventually, has_exited, run
+from harness import PROGRAMS, Mount, eventually, has_exited, run
 
 TEST_SECONDS = 300
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-opens", action="store_true", help="give every mount this option")
+    parser.addoption("--soak-seconds", type=int, default=0, help="how long soak.py runs")
+    parser.addoption("--soak-seed", type=int, default=0)
+    parser.addoption("--soak-build", choices=PROGRAMS, default="plain")
+
+
+def pytest_configure(config):
+    Mount.common_arguments = ["--real-opens"] if config.getoption("--real-opens") else []
 
 
 def unmount_all_under(folder):
@@ -21,7 +32,7 @@ def unmount_all_under(folder):
 
 
 @pytest.fixture(autouse=True)
-def work(monkeypatch):
+def work(monkeypatch, pytestconfig):
     """A scratch folder that any user may enter. A sanitizer's report from any process fails the test."""
     folder = Path(tempfile.mkdtemp(prefix="bundlefs-test-")).resolve()
     folder.chmod(0o755)
@@ -29,7 +40,7 @@ def work(monkeypatch):
     monkeypatch.setenv("G_SLICE", "always-malloc")
     for variable in ["ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"]:
         monkeypatch.setenv(variable, f"log_path={folder}/sanitizer")
-    watchdog = threading.Timer(TEST_SECONDS, unmount_all_under, [folder])
+    watchdog = threading.Timer(TEST_SECONDS + pytestconfig.getoption("--soak-seconds"), unmount_all_under, [folder])
     watchdog.start()
     yield folder
     watchdog.cancel()

@@ -98,13 +98,15 @@ def has_exited(pid):
 
 class Mount:
     """A running mount. `mount / "a/b"` is a path on it."""
+    common_arguments = []
 
     def __init__(self, path, arguments, build="plain", **options):
         self.path, self.arguments, self.build, self.options = path, arguments, build, options
         self.start()
 
     def start(self):
-        self.messages = bundlefs("mount", *self.arguments, self.path, build=self.build, **self.options).stderr
+        self.messages = bundlefs("mount", *self.arguments, *Mount.common_arguments, self.path, build=self.build,
+                                 **self.options).stderr
         self.pid = self.status()["pid"]
 
     def status(self):
@@ -112,6 +114,10 @@ class Mount:
 
     def helper_pid(self):
         return int(Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text())
+
+    def resident_mib(self, pid=None):
+        """The daemon's own memory, without the files that it maps."""
+        return int(Path(f"/proc/{pid or self.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
 
     def unmount(self):
         bundlefs("unmount", self.path)

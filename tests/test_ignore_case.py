@@ -86,6 +86,11 @@ def test_wines_probe_is_answered_but_not_listed(work, game, mount):
     assert not (mount(work / "1.tar") / ".ciopfs").exists()
 
 
+def test_the_kernel_keeps_a_rename_to_another_spelling_to_itself(work, game):
+    (game / "meshes/a").rename(game / "meshes/A")
+    assert sorted(os.listdir(game / "meshes")) == ["a", "b"] and snapshot(work / "loose") == {}
+
+
 def test_a_patch_keeps_a_new_spelling(work, game, mount):
     (game / "meshes/a").rename(game / "aside")
     (game / "aside").rename(game / "meshes/A")

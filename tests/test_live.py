@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness import bundlefs, eventually, files_of, make_folder, make_tar, run, snapshot
-from overlay_tools import AT_FDCWD, LIBC, OPAQUE, Inotify, checked, forbid_watches, save, settle, swap_bundle, watch
+from overlay_tools import (AT_FDCWD, LIBC, OPAQUE, Inotify, both_kinds_of_open, checked, forbid_watches, save, settle,
+                           swap_bundle, watch)
 
 GAME = {"art/a": b"old a", "art/b": b"old b", "art/deep/c": b"old c", "top": b"top"}
 
@@ -20,8 +21,8 @@ def loose(work):
 
 
 @pytest.fixture
-def game(work, mount, loose):
-    return mount(make_tar(work / "game.tar", GAME), "--loose", loose)
+def game(request, work, mount, loose):
+    return mount(make_tar(work / "game.tar", GAME), "--loose", loose, *getattr(request, "param", []))
 
 
 def modified(*paths):
@@ -70,6 +71,7 @@ def test_known_names_follow_direct_edits(work, mount, place):
     game.unmount()
 
 
+@both_kinds_of_open
 def test_each_kind_of_edit_raises_its_event(work, game, loose):
     (loose / "art").mkdir()
     with Inotify(game, loose) as events:
@@ -96,6 +98,7 @@ def test_each_kind_of_edit_raises_its_event(work, game, loose):
     assert files_of(loose) == {"art/newer": b"new", "art/.wh.deep": b""}
 
 
+@both_kinds_of_open
 def test_an_event_comes_only_once_the_new_bytes_are_readable(work, game, loose):
     close_write = 8
     watcher = LIBC.inotify_init()
@@ -230,6 +233,7 @@ def test_a_hard_link_made_in_the_loose_directory_is_one_file(game, loose):
     assert os.path.samefile(game / "first", game / "second")
 
 
+@both_kinds_of_open
 def test_a_swap_raises_events_only_for_files_that_differ(work, game, loose):
     before = {name: (game / name).stat() for name in ["art/a", "top", "art"]}
     with Inotify(game, loose) as events, open(game / "art/a", "rb") as opened:
@@ -241,6 +245,19 @@ def test_a_swap_raises_events_only_for_files_that_differ(work, game, loose):
     assert (game / "top").stat() == before["top"]
     assert (game / "art/a").stat().st_mtime > before["art/a"].st_mtime
     assert (game / "art").stat().st_mtime > before["art"].st_mtime
+
+
+def test_a_read_only_mount_raises_events_and_stays_read_only(work, mount):
+    layer = make_folder(work / "layer", {})
+    game = mount(make_tar(work / "game.tar", GAME), layer)
+    with Inotify(game, layer) as events:
+        swap_bundle(work / "game.tar", {"art/a": b"new a", "art/added": b"", "art/deep/c": b"old c", "top": b"top"})
+        bundlefs("layers", game, "refresh")
+        assert sorted(events.take()) == sorted([*modified("art/a"), *created("art/added"), "DELETE art/b"])
+    assert os.statvfs(game).f_flag & os.ST_RDONLY and not os.access(game / "top", os.W_OK)
+    with pytest.raises(OSError, match=os.strerror(errno.EROFS)):
+        open(game / "top", "r+b")
+    game.unmount()
 
 
 def test_a_file_gets_a_new_time_with_each_swap_that_changes_it(work, game):

@@ -1,13 +1,16 @@
 """mount, unmount and status, from start to any kind of end."""
 import json
+import mmap
 import os
 import signal
 import stat
 import subprocess
+import tarfile
 
 import pytest
 
 from harness import PROGRAMS, bundlefs, eventually, files_of, has_exited, make_folder, make_tar, run
+from overlay_tools import count_watches, settle
 from samples import GIB, MIB, refusal, small_disk
 
 FILES = {"d/a": b"1"}
@@ -99,6 +102,43 @@ def test_sigterm_unmounts_even_a_busy_mount(mount, bundle):
     os.kill(shown.pid, signal.SIGTERM)
     eventually(lambda: has_exited(shown.pid))
     assert not listed(shown)
+
+
+def test_sigterm_to_both_processes_still_saves_a_mappings_writes(work, mount, bundle):
+    shown = mount(bundle, "--loose", work / "l")
+    helper = shown.helper_pid()
+    with open(shown / "d/a", "r+b") as file:
+        pages = mmap.mmap(file.fileno(), 0)
+    with pages:
+        pages[:] = b"2"
+        for pid in [helper, shown.pid]:
+            os.kill(pid, signal.SIGTERM)
+        eventually(lambda: has_exited(shown.pid) and has_exited(helper))
+        assert files_of(work / "l") == {"d/a": b"2"}
+
+
+def test_memory_comes_back_when_the_kernel_forgets(work, mount):
+    names = [f"{folder}/{number}" for folder in range(40) for number in range(1000)]
+    (work / "many.tar").write_bytes(b"".join(tarfile.TarInfo(name).tobuf() for name in names) + bytes(1024))
+    shown = mount(work / "many.tar", "--loose", work / "l")
+    before = shown.resident_mib()
+    assert len(run("find", shown, "-type", "f").stdout.split()) == len(names)
+    used = shown.resident_mib() - before
+    assert used > 4
+    eventually(lambda: shown.forget() or shown.resident_mib() - before < used / 4)
+
+
+def test_a_huge_top_directory_is_listed_at_its_first_use(work, mount, bundle):
+    loose = small_disk(work / "l", "64m")
+    for number in range(10_000):
+        os.mknod(loose / str(number))
+    shown = mount(bundle, "--loose", loose, build="asan")
+    assert count_watches(shown.pid) <= 2  # for the places of the bundle and the loose directory
+    (loose / "new").mkdir()
+    assert os.stat(shown).st_nlink == 4
+    (loose / "0").unlink()
+    settle(shown)
+    assert len(os.listdir(shown)) == 10_001
 
 
 def test_mounting_again_clears_a_dead_mount_and_keeps_the_loose_files(work, mount, bundle):

@@ -13,15 +13,16 @@ import threading
 import pytest
 
 from harness import ROOT, Mount, bundlefs, eventually, files_of, make_folder, make_tar, run, snapshot
-from overlay_tools import (NOBODY, OPAQUE, Feed, Inotify, as_user, mount_tmpfs, rename_with_flags, save, settle)
+from overlay_tools import (NOBODY, OPAQUE, Feed, Inotify, as_user, both_kinds_of_open, mount_tmpfs, rename_with_flags,
+                           save, settle)
 
 GAME = {"art/a": b"old a", "art/b": b"old b", "art/deep/c": b"old c", "top": b"top"}
 LONG = "n" * 255
 
 
 @pytest.fixture
-def game(work, mount):
-    return mount(make_tar(work / "game.tar", GAME), "--loose", work / "loose")
+def game(request, work, mount):
+    return mount(make_tar(work / "game.tar", GAME), "--loose", work / "loose", *getattr(request, "param", []))
 
 
 def fails_with(code, action, *arguments):
@@ -43,6 +44,7 @@ def test_a_directory_spread_over_layers_moves_without_its_deleted_child(work, mo
     assert [bundle.read_bytes() for bundle in bundles] == before
 
 
+@both_kinds_of_open
 def test_descriptors_and_mappings_follow_a_copy_up_but_not_a_replacement(game):
     with open(game / "top", "rb", 0) as reader, mmap.mmap(reader.fileno(), 0, prot=mmap.PROT_READ) as pages:
         assert pages[:] == b"top"
@@ -95,6 +97,7 @@ def test_truncating_to_zero_reads_nothing_from_the_bundle(work, mount):
     assert files_of(work / "loose") == {"big": b"small"}
 
 
+@both_kinds_of_open
 def test_inode_numbers_are_stable_unique_and_small(game):
     def numbers():
         found = {}
@@ -254,6 +257,7 @@ def test_a_mount_without_a_loose_directory_is_read_only(work, mount):
     fails_with(errno.EROFS, (mount(make_tar(work / "game.tar", GAME)) / "top").write_bytes, b"")
 
 
+@both_kinds_of_open
 def test_watchers_of_the_loose_directory_hear_of_writes_to_a_copy(work, game):
     with open(game / "top", "ab", 0) as file:
         file.write(b"1")
