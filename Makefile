@@ -7,14 +7,16 @@ SANITIZE ?=
 # Which benchmarks `make bench` runs; all by default.
 BENCH ?=
 
-LIBRARIES := fuse3 libarchive glib-2.0 libzstd libisal libxxhash jansson yaml-0.1 libcrypto
+LINKED := fuse3 glib-2.0 libzstd libisal libxxhash jansson yaml-0.1
+# The others are loaded at their first call: see src/base/library.h.
+LIBRARIES := $(LINKED) libarchive libcrypto libcurl
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes -Wno-missing-field-initializers
 # Expanded late, so that missing packages are installed before pkg-config is asked.
 INCLUDES = -Isrc $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 $(INCLUDES)
 INSTRUMENT := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(INSTRUMENT) -pthread -MMD -MP
-LINK = $(CC) $(CFLAGS) $(INSTRUMENT) $(LDFLAGS) -o $@ $^ -pthread $(shell pkg-config --libs $(LIBRARIES)) $(LDLIBS)
+LINK = $(CC) $(CFLAGS) $(INSTRUMENT) $(LDFLAGS) -o $@ $^ -pthread $(shell pkg-config --libs $(LINKED)) $(LDLIBS)
 
 SOURCES := $(wildcard src/*/*.c)
 CORE := $(patsubst %.c,$(BUILD)/%.o,$(filter-out src/cli/%,$(SOURCES)))
