@@ -32,6 +32,16 @@ char *path_join(const char *directory, const char *name) {
     return g_strconcat(directory, *directory && *name ? "/" : "", name, NULL);
 }
 
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *path_without_extension(const char *path) {
+    const char *name = path_name(path), *dot = strrchr(name, '.');
+    return dot && dot != name ? g_strndup(path, (size_t)(dot - path)) : g_strdup(path);
+}
+
 bool path_is_within(const char *path, const char *directory) {
     size_t length = strlen(directory);
     if (length == 0 || !strcmp(directory, "/")) return true;

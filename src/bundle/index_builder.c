@@ -8,13 +8,17 @@
 
 #define SLAB_SIZE (64 * KIB)
 
+// So few children are searched faster than a table of them is made.
+#define MOST_WITHOUT_TABLE 8
+
 typedef struct Item Item;
 struct Item {
-    Item *parent;
-    // The children's names, or NULL. Members mostly follow their siblings, so a table for each directory
-    // stays in the processor's cache where one for all would not.
-    GHashTable *children;
+    Item *parent, *newest_child, *older_sibling;
+    // The children's names, once they have had to be searched. Members mostly follow their siblings, so a
+    // table for each directory stays in the processor's cache where one for all would not.
+    GHashTable *table;
     uint32_t inode; // hard links share one
+    bool unsorted;  // its children did not come in the order of their names
     char name[];
 };
 
@@ -54,7 +58,7 @@ static Item *new_item(IndexBuilder *builder, Item *parent, const char *name, uin
         builder->slab_used = 0;
     }
     Item *item = (Item *)((char *)builder->slabs->pdata[builder->slabs->len - 1] + builder->slab_used);
-    *item = (Item){parent, NULL, inode};
+    *item = (Item){parent, .inode = inode};
     memcpy(item->name, name, name_size);
     builder->slab_used += size;
     builder->text_size += name_size;
@@ -118,15 +122,25 @@ void index_builder_free(IndexBuilder *builder) {
     g_free(builder);
 }
 
-static Item *find_child(const Item *parent, const char *name) {
-    return parent->children ? item_named(g_hash_table_lookup(parent->children, name)) : NULL;
+static Item *find_child(IndexBuilder *builder, Item *parent, const char *name) {
+    Item *child = parent->newest_child;
+    if (!child || (!parent->unsorted && strcmp(name, child->name) > 0)) return NULL;
+    if (parent->table) return item_named(g_hash_table_lookup(parent->table, name));
+    for (int i = 0; i < MOST_WITHOUT_TABLE; i++, child = child->older_sibling)
+        if (!child || !strcmp(name, child->name)) return child;
+    g_ptr_array_add(builder->families, parent->table = g_hash_table_new(hash_name, g_str_equal));
+    for (child = parent->newest_child; child; child = child->older_sibling)
+        g_hash_table_add(parent->table, child->name);
+    return find_child(builder, parent, name);
 }
 
 static Item *add_child(IndexBuilder *builder, Item *parent, const char *name, uint32_t inode) {
     Item *item = new_item(builder, parent, name, inode);
-    if (!parent->children)
-        g_ptr_array_add(builder->families, parent->children = g_hash_table_new(hash_name, g_str_equal));
-    g_hash_table_add(parent->children, item->name);
+    item->older_sibling = parent->newest_child;
+    parent->newest_child = item;
+    parent->unsorted =
+        parent->unsorted || (item->older_sibling && strcmp(name, item->older_sibling->name) < 0);
+    if (parent->table) g_hash_table_add(parent->table, item->name);
     return item;
 }
 
@@ -134,7 +148,7 @@ static Item *add_child(IndexBuilder *builder, Item *parent, const char *name, ui
 static Item *enter(IndexBuilder *builder, Item *directory, const char *path, int *hops, GError **error) {
     g_auto(GStrv) names = g_strsplit(path, "/", 0);
     for (char **name = names; directory && *name; name++) {
-        Item *child = find_child(directory, *name);
+        Item *child = find_child(builder, directory, *name);
         if (!child) child = add_child(builder, directory, *name, add_implied_directory(builder));
         const Inode *inode = inode_of(builder, child);
         g_autofree char *target =
@@ -155,9 +169,8 @@ static Item *enter(IndexBuilder *builder, Item *directory, const char *path, int
 }
 
 static Item *parent_of(IndexBuilder *builder, const char *path, const char **name, GError **error) {
-    const char *slash = strrchr(path, '/');
-    size_t length = slash ? (size_t)(slash - path) : 0;
-    *name = slash ? slash + 1 : path;
+    *name = path_name(path);
+    size_t length = (size_t)(*name - path) - (*name != path);
     GString *last = builder->last_directory;
     if (!builder->last_parent || last->len != length || memcmp(last->str, path, length) != 0) {
         g_string_append_len(g_string_truncate(last, 0), path, (gssize)length);
@@ -173,7 +186,7 @@ static bool inode_for(IndexBuilder *builder, const Member *member, uint32_t *ino
     }
     const char *name;
     Item *parent = parent_of(builder, member->link, &name, NULL);
-    const Item *first = parent ? find_child(parent, name) : NULL;
+    const Item *first = parent ? find_child(builder, parent, name) : NULL;
     if (!first || S_ISDIR(inode_of(builder, first)->entry.mode))
         return fail(error, ENOENT, "it is a hard link to '%s', which is not an earlier file", member->link);
     if (member->link_has_data) {
@@ -184,12 +197,16 @@ static bool inode_for(IndexBuilder *builder, const Member *member, uint32_t *ino
     return true;
 }
 
-static bool check_limits(const IndexBuilder *builder, const Member *member, GError **error) {
+static bool check_size(const IndexBuilder *builder, GError **error) {
     uint64_t size = builder->text_size + (uint64_t)builder->extents->len * sizeof(Extent) +
                     (uint64_t)builder->inodes->len * (sizeof(IndexEntry) + sizeof(Digest));
-    if (MAX(builder->inodes->len, builder->count) + LIMIT_DEPTH > LIMIT_MEMBERS)
+    size_t beside_root = MAX(builder->inodes->len, builder->count) - 1;
+    if (beside_root > LIMIT_MEMBERS)
         return fail(error, E2BIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
-    if (size > LIMIT_INDEX) return fail(error, E2BIG, "the index is larger than the limit of 3 GiB");
+    return size <= LIMIT_INDEX || fail(error, E2BIG, "the index is larger than the limit of 3 GiB");
+}
+
+static bool check_member(const Member *member, GError **error) {
     if (!index_holds_type(member->mode)) return fail(error, EIO, "damaged: its type is unknown");
     if (S_ISLNK(member->mode) && !member->link && (!*member->target || strlen(member->target) > LIMIT_PATH))
         return fail(error, ENAMETOOLONG, "a link's target must have 1 to %d bytes", LIMIT_PATH);
@@ -199,16 +216,16 @@ static bool check_limits(const IndexBuilder *builder, const Member *member, GErr
 bool index_builder_add(IndexBuilder *builder, const Member *member, GError **error) {
     uint32_t inode;
     const char *name;
-    if (!check_limits(builder, member, error) || !inode_for(builder, member, &inode, error)) return false;
+    if (!check_member(member, error) || !inode_for(builder, member, &inode, error)) return false;
     Item *parent = parent_of(builder, member->path, &name, error);
     if (!parent) return false;
-    Item *earlier = *name ? find_child(parent, name) : parent;
-    if (!earlier) return add_child(builder, parent, name, inode);
-    if ((earlier->children || !*name) && (member->link || !S_ISDIR(member->mode)))
+    Item *earlier = *name ? find_child(builder, parent, name) : parent;
+    if (!earlier) return add_child(builder, parent, name, inode) && check_size(builder, error);
+    if ((earlier->newest_child || !*name) && (member->link || !S_ISDIR(member->mode)))
         return fail(error, EISDIR, "it would replace a directory that is not empty");
     earlier->inode = inode;
     builder->last_parent = NULL;
-    return true;
+    return check_size(builder, error);
 }
 
 bool index_builder_add_entry(IndexBuilder *builder, const Index *from, uint32_t entry, const char *path,
@@ -247,15 +264,13 @@ static void enqueue_children(const IndexBuilder *builder, const Item *directory,
                              const Item **order, size_t *queued) {
     entry->at = *queued;
     entry->size = 0;
-    if (!directory->children) return;
-    GHashTableIter children;
-    g_hash_table_iter_init(&children, directory->children);
-    for (void *name; g_hash_table_iter_next(&children, &name, NULL);) {
-        const Item *child = order[(*queued)++] = item_named(name);
+    for (const Item *child = directory->newest_child; child; child = child->older_sibling) entry->size++;
+    size_t place = *queued += entry->size;
+    for (const Item *child = directory->newest_child; child; child = child->older_sibling) {
+        order[--place] = child;
         entry->count += S_ISDIR(inode_of(builder, child)->entry.mode);
     }
-    entry->size = *queued - entry->at;
-    qsort(order + entry->at, entry->size, sizeof(Item *), compare_names);
+    if (directory->unsorted) qsort(order + entry->at, entry->size, sizeof(Item *), compare_names);
 }
 
 GBytes *index_builder_finish(IndexBuilder *builder, IndexHeader facts, GBytes *frames) {
