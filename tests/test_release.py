@@ -296,3 +296,17 @@ def test_verify_finds_damage_outside_the_files_too(work):
 
 def test_a_tar_whose_first_name_starts_with_a_brace_is_no_manifest(work):
     assert bundlefs("cat", make_tar(work / "release.json", {"{a}": b"a"}), "{a}").stdout == "a"
+
+
+def test_starting_to_encrypt_removes_the_clear_copies_and_keeps_other_earlier_bundles(work):
+    project = Project(work, {"script/finale": b"the butler", "art/x": b"old"})
+    project.build()
+    earlier = {bundle["name"]: bundle["file"] for bundle in project.bundles()}
+    (project.root / "art/x").write_bytes(b"new")
+    project.set_rules("rules: [{path: ., pack: collect, label: folder-path}, {path: script, encrypt: true}]")
+    project.run("keygen", "-o", "key")
+    result = project.build("--key-file", "key")
+    assert "what is now encrypted: 1" in result.stderr and "earlier releases: 1 kept" in result.stdout
+    manifest = json.loads(project.release.read_text())
+    current = {file["file"] for file in [manifest["catalogue"], *manifest["bundles"]]}
+    assert files_of(project.out).keys() == current | {"release.json", earlier["art"]}

@@ -114,7 +114,6 @@ def test_rules_saved_another_way_build_the_same_release(work, saved):
     ("exclude: [*.psd]", "quote a pattern that starts with *"),
     ("exclude: ['{a']", ":2: '{a': a { is not closed"),
     ("rules:\n\t- x", ":3: found character that cannot start any token"),
-    ("big-file:\u00a01M\nrules: []", "a no-break space follows a colon"),
     ("---\nrules: []", ":3: a second document"),
     ("rules: " + "[" * 100_000, ":2: nested too deeply"),
     ("rules: &a [*a]", "a rule needs pairs"),
@@ -129,6 +128,52 @@ def test_bad_rules_are_refused_with_the_line_and_the_fix(work, rules, message):
     errors = project.build(status=1).stderr
     assert "bundlefs.yaml" in errors and message in errors
     assert not project.out.exists()
+
+
+PASTED = """\
+root: assets
+exclude: ["old art"]
+rules:
+  - {path: ., pack: collect, label: folder-path}
+  - {path: image, pack: passive}
+references:
+  - {in: "*.cfg", match: 'image = (.*)'}
+"""
+
+
+@pytest.mark.parametrize("saved", [
+    PASTED.replace(" ", "\u00a0").encode(), PASTED.replace(" ", "\u00a0").encode("utf-16"),
+    f"```yaml\n{PASTED}```\n".encode(), PASTED.replace("assets", "ASSETS").encode(),
+    PASTED.replace("assets", "\uff41ssets").encode(),
+], ids=["no-break spaces", "the same in UTF-16", "code fence", "root in capitals", "full-width letter"])
+def test_rules_that_were_pasted_or_typed_elsewhere_mean_the_same(work, saved):
+    project = Project(work, {"a.cfg": b"image = image/used", "image/used": b"1", "image/idle": b"2", "old art/x": b"3"})
+    project.rules.write_bytes(saved)
+    assert not project.build().stderr
+    assert project.packed() == ["a.cfg", "image/used"]
+
+
+def test_a_name_with_a_real_no_break_space_can_still_be_named(work):
+    project = Project(work, ["old\u00a0art/x", "y"], COLLECT_ALL + 'exclude: ["old\u00a0art"]')
+    project.build()
+    assert project.packed() == ["y"]
+
+
+def test_a_match_that_finds_nothing_is_reported(work):
+    project = Project(work, {"a.cfg": b'image = "a.cfg"'},
+                      COLLECT_ALL + "references: [{in: a.cfg, match: '\u201c(.*)\u201d'}]")
+    assert "bundlefs.yaml:3: match finds nothing" in project.build().stderr
+
+
+@pytest.mark.parametrize("saved", [lambda key: key, lambda key: b"\xef\xbb\xbf" + key.replace(b"\n", b"\r\n")],
+                         ids=["as made", "from Windows"])
+def test_a_key_under_any_name_is_left_out_of_every_build(work, saved):
+    bundlefs("keygen", "-o", work / "made")
+    key = saved((work / "made").read_bytes())
+    project = Project(work, {"notes/secret.txt": key, "notes/as-long": b"x" * len(key)})
+    for _ in range(2):
+        assert "notes/secret.txt: left out, since it is a key file" in project.build().stderr
+        assert project.packed() == ["notes/as-long"]
 
 
 def test_whatever_matches_nothing_is_reported(work):

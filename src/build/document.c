@@ -1,5 +1,7 @@
 #include "build/document.h"
 
+#include "build/whole.h"
+
 #include <string.h>
 
 // libyaml takes quadratic time on deep nesting. A rules file needs four levels.
@@ -23,9 +25,7 @@ static bool fail_syntax(const char *name, const yaml_parser_t *parser, const cha
     }
     const char *context = parser->context ? parser->context : "";
     const char *hint =
-        strstr(context, "alias") || strstr(problem, "alias") ? "; quote a pattern that starts with *"
-        : g_strstr_len(text, (gssize)length, ":\u00a0")
-            ? "; a no-break space follows a colon: type a plain one"
+        strstr(context, "alias") || strstr(problem, "alias")         ? "; quote a pattern that starts with *"
         : strstr(problem, "escape")                                  ? "; put backslashes in 'single quotes'"
         : strstr(problem, "any token") && memchr(text, '\t', length) ? "; indent with spaces, not tabs"
                                                                      : "";
@@ -50,12 +50,29 @@ static bool check_shape(const char *name, const char *text, size_t length, GErro
     }
 }
 
-bool document_parse(Document *document, const char *name, const char *text, size_t length, GError **error) {
+// Text that was copied from a web page brings no-break spaces, and that from a chat its code fence. Lines
+// keep their numbers.
+static void undo_pasting(GString *text) {
+    char *kept = text->str;
+    for (const char *next = text->str; next < text->str + text->len; next++) {
+        bool starts_line = kept == text->str || kept[-1] == '\n',
+             no_break = next[0] == '\xc2' && next[1] == '\xa0';
+        *kept++ = (char)(no_break ? ' ' : starts_line && !strncmp(next, "```", 3) ? '#' : *next);
+        next += no_break;
+    }
+    g_string_truncate(text, (size_t)(kept - text->str));
+}
+
+bool document_parse(Document *document, const char *name, const char *saved, size_t length, GError **error) {
+    g_autoptr(GString) text = g_string_new_len(saved, (gssize)length);
+    whole_to_utf8(text);
+    undo_pasting(text);
     g_auto(yaml_parser_t) parser;
-    start(&parser, text, length);
+    start(&parser, text->str, text->len);
     document->name = name;
-    return check_shape(name, text, length, error) &&
-           (yaml_parser_load(&parser, &document->yaml) || fail_syntax(name, &parser, text, length, error));
+    return check_shape(name, text->str, text->len, error) &&
+           (yaml_parser_load(&parser, &document->yaml) ||
+            fail_syntax(name, &parser, text->str, text->len, error));
 }
 
 void document_clear(Document *document) {

@@ -13,7 +13,7 @@ typedef struct {
 typedef const yaml_node_t *Value;
 
 // An empty file has no root.
-bool document_parse(Document *document, const char *name, const char *text, size_t length, GError **error);
+bool document_parse(Document *document, const char *name, const char *saved, size_t length, GError **error);
 void document_clear(Document *document);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Document, document_clear)
 

@@ -8,8 +8,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define UTF8_MARK "\xef\xbb\xbf"
-
 typedef struct {
     const Inventory *inventory;
     const Finder *finder;
@@ -24,8 +22,7 @@ static void name_template(Search *search) {
     const Rule *rule = asset->decision->by[SETTING_TEMPLATE];
     if (!asset_setting(asset, SETTING_TEMPLATE) || !path_is_within(asset->parent->path, rule->path.text))
         return;
-    const char *name = asset_name(asset), *dot = strrchr(name, '.');
-    g_autofree char *bare = g_strndup(name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+    g_autofree char *bare = path_without_extension(path_name(asset->path));
     search->folder = path_clean(asset->parent->path + strlen(rule->path.text), NULL);
     search->stem = path_join(search->folder, bare);
 }
@@ -34,13 +31,7 @@ static void name_template(Search *search) {
 static GString *prepare(const Search *search, GString *taken, GError **error) {
     g_autoptr(GString) text = taken;
     if (!text) return NULL;
-    if (g_str_has_prefix(text->str, "\xff\xfe") || g_str_has_prefix(text->str, "\xfe\xff")) {
-        size_t length;
-        g_autofree char *converted =
-            g_convert(text->str, (gssize)text->len, "UTF-8", "UTF-16", NULL, &length, NULL);
-        if (converted) g_string_append_len(g_string_truncate(text, 0), converted, (gssize)length);
-    }
-    if (g_str_has_prefix(text->str, UTF8_MARK)) g_string_erase(text, 0, strlen(UTF8_MARK));
+    whole_to_utf8(text);
     if (!search->stem) return g_steal_pointer(&text);
     g_autoptr(GString) expanded = g_string_sized_new(text->len);
     for (const char *next = text->str; next < text->str + text->len; next++) {

@@ -11,6 +11,8 @@
 
 #include <fcntl.h>
 
+// An editor may have added a byte-order mark to a key file, or changed its line ends.
+#define KEY_SLACK 8
 #define APPLE_DOUBLE_PREFIX "._"
 #define APPLE_DOUBLE_MAGIC "\x00\x05\x16\x07"
 // How far apart file times can be: a clock tick, or two seconds where they have no fraction.
@@ -19,6 +21,7 @@
 
 typedef struct {
     Inventory *inventory;
+    Memo *memo;
     GHashTable *own_files;   // paths from the root
     GHashTable *above_rules; // folders that lead to a rule
     Asset *last;
@@ -70,22 +73,32 @@ static const char *reason_at(Inventory *inventory, const char *verb, unsigned li
     return g_string_chunk_insert_const(inventory->reasons, reason);
 }
 
-static bool starts_with(const Inventory *inventory, const Asset *asset, const char *magic, size_t length) {
-    g_autofree char *head = g_malloc(length);
+static bool head_contains(const Inventory *inventory, const Asset *asset, size_t head_size, const char *magic,
+                          size_t length) {
+    g_autofree char *head = g_malloc(head_size);
     g_auto(Fd) fd = openat(inventory->root_fd, asset->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    return io_read_at(fd, head, length, 0, PACE_WAIT) == (ssize_t)length && !memcmp(head, magic, length);
+    return io_read_at(fd, head, head_size, 0, PACE_WAIT) == (ssize_t)head_size &&
+           memmem(head, head_size, magic, length);
 }
 
 static bool is_apple_double(const Inventory *inventory, const Asset *asset) {
-    return g_str_has_prefix(asset_name(asset), APPLE_DOUBLE_PREFIX) &&
-           starts_with(inventory, asset, APPLE_DOUBLE_MAGIC, sizeof APPLE_DOUBLE_MAGIC - 1);
+    size_t length = sizeof APPLE_DOUBLE_MAGIC - 1;
+    return g_str_has_prefix(path_name(asset->path), APPLE_DOUBLE_PREFIX) &&
+           head_contains(inventory, asset, length, APPLE_DOUBLE_MAGIC, length);
 }
 
-// Name and size come first, since a rebuild should not open files that have not changed.
-static bool is_key(const Inventory *inventory, const Asset *asset) {
-    struct stat status;
-    return strcasestr(asset->path, "key") && !fstatat(inventory->root_fd, asset->path, &status, 0) &&
-           status.st_size == KEY_FILE_SIZE && starts_with(inventory, asset, KEY_PREFIX, strlen(KEY_PREFIX));
+// The answer is remembered, since a rebuild should not open files that have not changed.
+static bool is_key(const Walk *walk, const Asset *asset) {
+    if (labs(asset->status.st_size - (off_t)KEY_FILE_SIZE) > KEY_SLACK) return false;
+    g_autoptr(GString) facts = g_string_new("key?");
+    memo_note_version(facts, &asset->status);
+    GVariant *answer = memo_get(walk->memo, memo_key(facts), "b");
+    if (!answer) {
+        size_t length = strlen(KEY_PREFIX);
+        bool found = head_contains(walk->inventory, asset, length + KEY_SLACK, KEY_PREFIX, length);
+        answer = memo_put(walk->memo, memo_key(facts), g_variant_new_boolean(found));
+    }
+    return g_variant_get_boolean(answer);
 }
 
 static const char *reason_in_rules(Inventory *inventory, const Asset *asset) {
@@ -96,15 +109,29 @@ static const char *reason_in_rules(Inventory *inventory, const Asset *asset) {
                : NULL;
 }
 
-static const char *reason_in_file(const Inventory *inventory, const Asset *asset) {
+static const char *reason_in_file(const Walk *walk, const Asset *asset) {
     mode_t type = asset->status.st_mode;
-    if (S_ISDIR(type) || S_ISLNK(type)) return NULL;
-    const char *reason = !S_ISREG(type)                      ? "a device, pipe or socket"
-                         : is_apple_double(inventory, asset) ? "an AppleDouble companion from macOS"
-                         : is_key(inventory, asset)          ? "a key file"
-                                                             : NULL;
+    if (S_ISLNK(type)) return NULL;
+    const char *reason = !S_ISREG(type)                            ? "a device, pipe or socket"
+                         : is_apple_double(walk->inventory, asset) ? "an AppleDouble companion from macOS"
+                         : is_key(walk, asset)                     ? "a key file"
+                                                                   : NULL;
     if (reason) log_note("%s: left out, since it is %s", asset->path, reason);
     return reason;
+}
+
+static bool fail_changed(const Asset *asset, GError **error) {
+    return fail(error, EBUSY, "%s changed during the build; build again", asset->path);
+}
+
+static bool take_status(Walk *walk, Asset *asset) {
+    mode_t listed = asset->status.st_mode;
+    if (fstatat(walk->inventory->root_fd, asset->path, &asset->status, AT_SYMLINK_NOFOLLOW))
+        return fail_errno(&walk->error, "%s: cannot read", asset->path);
+    if ((asset->status.st_mode & S_IFMT) != listed) return fail_changed(asset, &walk->error);
+    int64_t changed = clock_from_timespec(asset->status.st_ctim);
+    if (changed > walk->newest && changed <= clock_read(CLOCK_REALTIME)) walk->newest = changed;
+    return true;
 }
 
 static void judge(Walk *walk, Asset *asset) {
@@ -115,14 +142,11 @@ static void judge(Walk *walk, Asset *asset) {
                                                                             : NULL;
     bool final = asset->left_out;
     if (!asset->left_out) asset->left_out = reason_in_rules(inventory, asset);
-    if (!asset->left_out) asset->left_out = reason_in_file(inventory, asset);
+    if (!asset->left_out && !asset_is_folder(asset) && take_status(walk, asset))
+        asset->left_out = reason_in_file(walk, asset);
     asset->closed = asset->left_out && asset_is_folder(asset) &&
                     (final || !g_hash_table_contains(walk->above_rules, asset->path));
     asset->included = !asset->left_out && asset_setting(asset, SETTING_PACK) == PACK_COLLECT;
-}
-
-static bool fail_changed(const Asset *asset, GError **error) {
-    return fail(error, EBUSY, "%s changed during the build; build again", asset->path);
 }
 
 static bool visit(void *context, const FolderEntry *entry) {
@@ -134,13 +158,7 @@ static bool visit(void *context, const FolderEntry *entry) {
     while (!path_is_within(entry->path, parent->path)) parent = parent->parent;
     Asset *asset = walk->last = add_asset(walk->inventory, parent, entry->path, entry->type);
     judge(walk, asset);
-    if (asset_is_folder(asset) || asset->left_out) return asset_is_folder(asset) && !asset->closed;
-    if (fstatat(walk->inventory->root_fd, asset->path, &asset->status, AT_SYMLINK_NOFOLLOW))
-        return fail_errno(&walk->error, "%s: cannot read", asset->path);
-    if ((asset->status.st_mode & S_IFMT) != entry->type) return fail_changed(asset, &walk->error);
-    int64_t changed = clock_from_timespec(asset->status.st_ctim);
-    if (changed > walk->newest && changed <= clock_read(CLOCK_REALTIME)) walk->newest = changed;
-    return false;
+    return asset_is_folder(asset) && !asset->closed;
 }
 
 // A write in the same tick as the last one would leave a file's times as they are, and go unnoticed by
@@ -175,7 +193,8 @@ static GHashTable *folders_above(const GPtrArray *rules) {
     return folders;
 }
 
-Inventory *inventory_take(const Rules *rules, const char *const *own_files, size_t count, GError **error) {
+Inventory *inventory_take(const Rules *rules, const char *const *own_files, size_t count, Memo *memo,
+                          GError **error) {
     g_autoptr(Inventory) inventory = g_new(Inventory, 1);
     *inventory = (Inventory){rules,
                              -1,
@@ -186,7 +205,7 @@ Inventory *inventory_take(const Rules *rules, const char *const *own_files, size
     inventory->root_fd = open(rules->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (inventory->root_fd < 0) return fail_errno_null(error, "cannot open %s", rules->root);
     g_autoptr(GHashTable) own = own_paths(rules, own_files, count), above = folders_above(rules->rules);
-    Walk walk = {inventory, own, above, add_asset(inventory, NULL, "", S_IFDIR)};
+    Walk walk = {inventory, memo, own, above, add_asset(inventory, NULL, "", S_IFDIR)};
     g_autoptr(GPtrArray) folders = folder_list(inventory->root_fd, visit, &walk, error);
     g_autoptr(GError) cause = walk.error;
     if (folders && cause) g_propagate_error(error, g_error_copy(cause));

@@ -1,6 +1,7 @@
 // Everything under the root, and what the rules say about it.
 #pragma once
 
+#include "build/memo.h"
 #include "build/rules.h"
 
 #include <sys/stat.h>
@@ -14,7 +15,7 @@ typedef struct Asset Asset;
 typedef struct Group Group;
 
 struct Asset {
-    struct stat status; // only the type, for what cannot be packed
+    struct stat status; // only the type, for a folder and for what the rules leave out
     const Decision *decision;
     Asset *parent;
     guint number, end;    // its place among the assets, and that after its last descendant
@@ -41,7 +42,8 @@ typedef struct {
 
 // `own_files` are the paths of what the build reads or writes itself, which is never packed. Some may
 // be NULL.
-Inventory *inventory_take(const Rules *rules, const char *const *own_files, size_t count, GError **error);
+Inventory *inventory_take(const Rules *rules, const char *const *own_files, size_t count, Memo *memo,
+                          GError **error);
 void inventory_free(Inventory *inventory);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Inventory, inventory_free)
 
@@ -59,11 +61,6 @@ static inline int asset_setting(const Asset *asset, Setting setting) {
 
 static inline bool asset_is_folder(const Asset *asset) {
     return S_ISDIR(asset->status.st_mode);
-}
-
-static inline const char *asset_name(const Asset *asset) {
-    const char *slash = strrchr(asset->path, '/');
-    return slash ? slash + 1 : asset->path;
 }
 
 // The references that lead to an asset, such as "a.cfg -> b.cfg -> c.png".

@@ -95,12 +95,9 @@ void memo_save(Memo *memo) {
     parcel_append(stored, all, memo->key, PURPOSE);
     *(Header *)stored->data =
         (Header){MEMO_MAGIC, hash_bytes(stored->data + sizeof(Header), stored->len - sizeof(Header))};
-    g_auto(Draft) draft = DRAFT_INIT;
     g_autoptr(GError) cause = NULL;
-    if (!disk_cache_prepare(memo->path, &cause) || !draft_open_for(&draft, memo->path, 0600, &cause) ||
-        !(io_write(draft.fd, stored->data, stored->len) ||
-          fail_errno(&cause, "cannot write %s", memo->path)) ||
-        !draft_replace(&draft, memo->path, false, &cause))
+    if (!disk_cache_prepare(memo->path, &cause) ||
+        !draft_write_file(memo->path, 0600, stored->data, stored->len, false, &cause))
         log_note("%s; the next build will read every file again", cause->message);
 }
 

@@ -31,7 +31,7 @@ struct Output {
     GArray *staged;
 };
 
-static const char *const extensions[] = {".tar.zst", ".sealed", ".catalogue", NULL};
+static const char *const extensions[] = {OUTPUT_CLEAR, ".sealed", OUTPUT_CATALOGUE, NULL};
 
 char *output_name(const ReleaseFile *file) {
     return g_strdup_printf(FILES_FOLDER "/%.*s%s", NAME_DIGITS, sha256_format(&file->sha256).text,
@@ -162,10 +162,7 @@ bool output_publish(Output *output, const Manifest *manifest, GError **error) {
     output->next_number = 0;
     g_autoptr(GString) old = whole_file(output->fd, MANIFEST_NAME, length, NULL);
     if (old && old->len == length && !strcmp(old->str, text)) return true;
-    g_auto(Draft) draft = DRAFT_INIT;
-    return draft_open_for(&draft, path, 0666, error) &&
-           (io_write(draft.fd, text, length) || fail_errno(error, "cannot write %s", path)) &&
-           draft_replace(&draft, path, true, error);
+    return draft_write_file(path, 0666, text, length, true, error);
 }
 
 // Only names that a build gives, so that nothing else in the folder is ever deleted.
@@ -175,16 +172,15 @@ static void collect_own(void *names, const char *name, mode_t type) {
         g_hash_table_add(names, g_strconcat(FILES_FOLDER "/", name, NULL));
 }
 
-bool output_prune(Output *output, const Manifest *manifest, bool remove, unsigned *count, GError **error) {
+GHashTable *output_list_stale(const Output *output, const Manifest *manifest, GError **error) {
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (!io_list(output->files_fd, collect_own, names))
-        return fail_errno(error, "cannot list %s", output->path);
+        return fail_errno_null(error, "cannot list %s", output->path);
     g_hash_table_remove(names, manifest->catalogue.file);
     for (size_t i = 0; i < manifest->count; i++) g_hash_table_remove(names, manifest->bundles[i].file);
-    *count = g_hash_table_size(names);
-    g_autofree const char **stale = (const char **)g_hash_table_get_keys_as_array(names, NULL);
-    for (const char **name = stale; remove && *name; name++)
-        if (unlinkat(output->fd, *name, 0))
-            return fail_errno(error, "cannot remove %s/%s", output->path, *name);
-    return true;
+    return g_steal_pointer(&names);
+}
+
+const char *output_folder(const Output *output) {
+    return output->path;
 }

@@ -6,6 +6,9 @@
 
 #include <sys/stat.h>
 
+#define OUTPUT_CLEAR ".tar.zst"
+#define OUTPUT_CATALOGUE ".catalogue"
+
 typedef struct Output Output;
 
 // Creates the folder if need be, and clears what a killed build left.
@@ -27,5 +30,6 @@ GBytes *output_stage(Output *output, int fd, unsigned number, ReleaseFile *file,
                      GError **error);
 
 bool output_publish(Output *output, const Manifest *manifest, GError **error);
-// Counts the bundles and catalogues that the manifest does not list, and with `remove`, deletes them.
-bool output_prune(Output *output, const Manifest *manifest, bool remove, unsigned *count, GError **error);
+// The set of bundles and catalogues that the manifest does not list, by their names from the folder.
+GHashTable *output_list_stale(const Output *output, const Manifest *manifest, GError **error);
+const char *output_folder(const Output *output);

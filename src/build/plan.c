@@ -1,5 +1,6 @@
 #include "build/plan.h"
 
+#include "base/path.h"
 #include "build/references.h"
 #include "bundle/locale.h"
 
@@ -19,20 +20,15 @@ void plan_free(Plan *plan) {
     g_free(plan);
 }
 
-static char *without_extension(const Asset *asset, const char *start) {
-    const char *name = asset_name(asset), *dot = strrchr(name, '.');
-    return dot && dot != name ? g_strndup(start, (size_t)(dot - start)) : g_strdup(start);
-}
-
 static char *label_of(const Rules *rules, const Asset *asset, bool *named_after_file) {
     Label label = (Label)asset_setting(asset, SETTING_LABEL);
     if (label == LABEL_FOLDER_PATH_EXCEPT_BIG)
         label = (uint64_t)asset->status.st_size >= rules->big_file ? LABEL_FILE_PATH : LABEL_FOLDER_PATH;
     *named_after_file = label == LABEL_FILE_PATH || label == LABEL_FILE_NAME;
     if (*named_after_file)
-        return without_extension(asset, label == LABEL_FILE_PATH ? asset->path : asset_name(asset));
+        return path_without_extension(label == LABEL_FILE_PATH ? asset->path : path_name(asset->path));
     const char *path = label == LABEL_RULE_PATH     ? asset->decision->by[SETTING_LABEL]->path.text
-                       : label == LABEL_FOLDER_NAME ? asset_name(asset->parent)
+                       : label == LABEL_FOLDER_NAME ? path_name(asset->parent->path)
                                                     : asset->parent->path;
     *named_after_file = !strcmp(path, asset->path);
     return g_strdup(*path ? path : ROOT_LABEL);
@@ -132,7 +128,7 @@ static void put_in_order(const Plan *plan, GHashTable *order) {
 
 Plan *plan_new(const Rules *rules, const PlanOptions *options, GError **error) {
     g_autoptr(Plan) plan = g_new(Plan, 1);
-    *plan = (Plan){inventory_take(rules, options->own_files, options->own_count, error),
+    *plan = (Plan){inventory_take(rules, options->own_files, options->own_count, options->memo, error),
                    g_ptr_array_new_with_free_func(group_free)};
     if (!plan->inventory ||
         !references_follow(plan->inventory, options->memo, options->threads, &plan->broken_references, error))

@@ -1,7 +1,7 @@
 #include "build/produce.h"
 
 #include "base/io.h"
-#include "build/parallel.h"
+#include "base/parallel.h"
 #include "build/survey.h"
 #include "bundle/parcel.h"
 #include "bundle/writer.h"
@@ -96,7 +96,7 @@ static bool write_bundle(void *context, void *item, GError **error) {
     g_auto(Fd) fd = output_create(output, &number, error);
     g_autoptr(GBytes) index = fd < 0 ? NULL : write_files(producer, job->group, fd, error);
     g_autoptr(GBytes) blocks = index ? output_stage(output, fd, number, job->file, &is_new, error) : NULL;
-    if (!blocks) return fail_within(error, "bundle %s: ", job->group->label);
+    if (!blocks) return fail_within(error, "%s: bundle %s: ", output_folder(output), job->group->label);
     producer->written += is_new;
     adopt(job, memo_put(producer->options->memo, job->key,
                         g_variant_new("(@at@atts)", parcel_words(index), parcel_words(blocks),
@@ -142,7 +142,7 @@ static bool write_catalogue(Output *output, GBytes *catalogue, ReleaseFile *file
     g_auto(Fd) fd = output_create(output, &number, error);
     if (fd < 0) return false;
     if (!io_write(fd, g_bytes_get_data(catalogue, NULL), g_bytes_get_size(catalogue)))
-        return fail_errno(error, "cannot write the catalogue");
+        return fail_errno(error, "%s: cannot write the catalogue", output_folder(output));
     g_autoptr(GBytes) blocks = output_stage(output, fd, number, file, &(bool){false}, error);
     return blocks;
 }

@@ -1,9 +1,9 @@
 #include "build/references.h"
 
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/path.h"
 #include "build/finder.h"
-#include "build/parallel.h"
 #include "bundle/locale.h"
 
 #include <unistd.h>
@@ -12,7 +12,7 @@
 
 typedef struct {
     Asset *asset;
-    const Finder *finder;
+    Finder *finder;
     GVariant *found;
 } Job;
 
@@ -168,6 +168,8 @@ static bool follow_fresh(Follower *follower, unsigned threads, GError **error) {
     for (guint i = 0; i < jobs->len; i++) {
         const Job *job = jobs->pdata[i];
         g_autofree const char **paths = g_variant_get_bytestring_array(job->found, NULL);
+        job->finder->searched = true;
+        job->finder->found |= *paths != NULL;
         for (const char **path = paths; *path; path++) follow(follower, job, *path);
     }
     return true;

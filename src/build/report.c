@@ -103,8 +103,5 @@ bool report_write(const Plan *plan, const char *path, GError **error) {
             g_string_append_c(page, *next);
     }
     g_string_append_printf(page, "</script>\n<script>\n%s</script>\n", report_script);
-    g_auto(Draft) draft = DRAFT_INIT;
-    return draft_open_for(&draft, path, 0666, error) &&
-           (io_write(draft.fd, page->str, page->len) || fail_errno(error, "cannot write %s", path)) &&
-           draft_replace(&draft, path, false, error);
+    return draft_write_file(path, 0666, page->str, page->len, false, error);
 }

@@ -240,9 +240,10 @@ static bool read_each(Document *document, Value list, bool (*read)(Document *, V
 static bool read_root(const Document *document, Value value, Rules *rules, GError **error) {
     const char *text = value ? document_text(document, value, "root", error) : ".";
     if (!text) return false;
-    g_autofree char *relative = with_slashes(text);
-    g_autofree char *root =
-        g_build_filename(g_path_is_absolute(relative) ? "/" : rules->folder, relative, NULL);
+    g_autofree char *written = with_slashes(text);
+    const char *start = g_path_is_absolute(written) ? "/" : rules->folder;
+    g_autofree char *relative = spelling_on_disk(start, written + strspn(written, "/"));
+    g_autofree char *root = g_build_filename(start, relative, NULL);
     rules->root = path_resolve(root);
     return !value || g_file_test(rules->root, G_FILE_TEST_IS_DIR) ||
            document_fail(document, value, error, "the root %s is not a folder", rules->root);
@@ -330,8 +331,12 @@ void rules_report_unused(const Rules *rules) {
     report_unused(rules, rules->always_builtin, "the always-builtin pattern");
     report_unused(rules, rules->renames, "the rename of");
     report_unused(rules, rules->rules, "the rule for");
-    for (guint i = 0; i < rules->finders->len; i++)
-        report_unused(rules, ((Finder *)rules->finders->pdata[i])->in, "the references' pattern");
+    for (guint i = 0; i < rules->finders->len; i++) {
+        const Finder *finder = rules->finders->pdata[i];
+        report_unused(rules, finder->in, "the references' pattern");
+        if (finder->match && finder->searched && !finder->found && !finder->optional)
+            log_warning("%s:%u: match finds nothing in any file", rules->name, finder->line);
+    }
 }
 
 bool rules_check_encryption(const Rules *rules, GError **error) {

@@ -60,6 +60,7 @@ typedef struct {
     char *path, **command;
     bool unescape[UNESCAPE_COUNT], optional;
     unsigned line;
+    bool searched, found; // set once it has been given a file, and once it has found a path
 } Finder;
 
 typedef struct {

@@ -11,16 +11,22 @@ typedef struct {
     unsigned count;
 } Search;
 
-static void consider(void *context, const char *name, mode_t type) {
-    (void)type;
+// Compatibility forms make a no-break space a space, and full-width letters plain ones.
+static char *fold_loosely(const char *name) {
+    g_autofree char *plain =
+        g_utf8_validate(name, -1, NULL) ? g_utf8_normalize(name, -1, G_NORMALIZE_NFKD) : NULL;
+    return fold_name(plain ? plain : name);
+}
+
+static void consider(void *context, const char *name, mode_t type G_GNUC_UNUSED) {
     Search *search = context;
-    g_autofree char *folded = fold_name(name);
+    g_autofree char *folded = fold_loosely(name);
     if (!strcmp(folded, search->folded) && !search->count++) search->found = g_strdup(name);
 }
 
 static void respell(int folder_fd, char **name) {
     if (!faccessat(folder_fd, *name, F_OK, AT_SYMLINK_NOFOLLOW)) return;
-    Search search = {fold_name(*name)};
+    Search search = {fold_loosely(*name)};
     if (io_list(folder_fd, consider, &search) && search.count == 1) {
         g_free(*name);
         *name = g_steal_pointer(&search.found);

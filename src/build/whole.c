@@ -26,3 +26,13 @@ GString *whole_file(int dir_fd, const char *path, uint64_t limit, GError **error
     if (fd < 0 || fstat(fd, &status)) return fail_errno_null(error, "cannot read");
     return (uint64_t)status.st_size > limit ? fail_too_large(limit, error) : whole_stream(fd, limit, error);
 }
+
+void whole_to_utf8(GString *text) {
+    static const char mark[] = "\ufeff";
+    size_t length;
+    bool utf16 = g_str_has_prefix(text->str, "\xff\xfe") || g_str_has_prefix(text->str, "\xfe\xff");
+    g_autofree char *converted =
+        utf16 ? g_convert(text->str, (gssize)text->len, "UTF-8", "UTF-16", NULL, &length, NULL) : NULL;
+    if (converted) g_string_append_len(g_string_truncate(text, 0), converted, (gssize)length);
+    if (g_str_has_prefix(text->str, mark)) g_string_erase(text, 0, sizeof mark - 1);
+}

@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "build/produce.h"
+#include "build/prune.h"
 #include "build/report.h"
 #include "bundle/profile.h"
 #include "cli/output.h"
@@ -148,7 +149,7 @@ static bool run(const Invocation *invocation, GError **error) {
                         &written, error);
     if (!manifest) return false;
     memo_save(memo);
-    if (!output_prune(output, manifest, settings->prune, &stale, error)) return false;
+    if (!prune_output(output, manifest, plan, settings->prune, &stale, error)) return false;
     print_summary(settings, plan, written, stale);
     return !settings->report || report_write(plan, settings->report, error);
 }
