@@ -1,6 +1,7 @@
 """`run` and `doctor`, as an ordinary user."""
 import json
 import os
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from confinement import NOBODY, User, covering, forbid_user_namespaces, make_device
 from harness import bundlefs, eventually, files_of, has_exited, make_tar
+from studio import Project
 
 SH = "/bin/sh"
 REPORT_AND_WAIT = "bundlefs status --json mnt; echo $$; exec /bin/sleep 60"
@@ -109,6 +111,21 @@ def test_without_fuse_it_extracts_only_when_asked_and_removes_only_its_own_files
     assert user.run("run", game, "mnt", "--or-extract", *command, status=4).stdout == "first"
     assert os.listdir(user.home / "mnt") == ["result"]
     assert "not empty" in user.run("run", game, "mnt", "--or-extract", *command, status=1).stderr
+
+
+def test_extracting_refuses_a_release_whose_templates_would_not_expand(work, user_without_device):
+    project = Project(work, ["sprite/a.cfg"], "rules: [{path: ., pack: collect, template: true}]")
+    project.build()
+    command = ["run", project.release, "mnt", "--or-extract", "--", SH, "-c", "echo ran"]
+    result = user_without_device.run(*command, status=1)
+    assert "templates, which need a mount" in result.stderr and not result.stdout
+
+
+def test_after_extracting_the_command_has_the_callers_limit_on_descriptors(user_without_device, game):
+    def lower_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    command = ["run", game, "mnt", "--or-extract", "--", SH, "-c", "ulimit -Sn"]
+    assert user_without_device.run(*command, preexec_fn=lower_limit).stdout == "256\n"
 
 
 def problems(user, status):

@@ -9,6 +9,7 @@
 #include "tree/extract.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 // As a shell reports a command that it cannot run, or find.
@@ -78,6 +79,16 @@ static void note_entry(void *found, const char *name G_GNUC_UNUSED, mode_t type 
     *(bool *)found = true;
 }
 
+static bool check_no_templates(const Sources *sources, GError **error) {
+    for (guint i = 0; i < sources->stack->len; i++) {
+        const Bundle *bundle = ((Layer *)sources->stack->pdata[i])->bundle;
+        if (bundle && bundle->template_dirs && *bundle->template_dirs)
+            return fail(error, EPERM, "%s has templates, which need a mount, so nothing is extracted",
+                        bundle->label);
+    }
+    return true;
+}
+
 static bool run_extracted(const Invocation *invocation, const MountOptions *mount, GError **error) {
     const char *target = mount->mountpoint;
     g_auto(Fd) fd =
@@ -90,9 +101,13 @@ static bool run_extracted(const Invocation *invocation, const MountOptions *moun
     Invocation reading = *invocation;
     reading.arguments = names;
     g_auto(Sources) sources = {0};
+    struct rlimit descriptors; // reading raises the limit, which a program that uses select cannot take
+    getrlimit(RLIMIT_NOFILE, &descriptors);
     bool extracted = sources_open(&sources, &reading, (int)g_strv_length(names), false, error) &&
+                     check_no_templates(&sources, error) &&
                      tree_extract(sources.tree, target, invocation->progress, error);
     sources_clear(&sources);
+    setrlimit(RLIMIT_NOFILE, &descriptors);
     g_autoptr(GPtrArray) entries = folder_list(fd, NULL, NULL, NULL);
     int status = extracted ? execute(invocation->command) : 0;
     if (entries) remove_extracted(fd, entries);
