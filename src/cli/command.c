@@ -126,16 +126,37 @@ static bool is_generic_option(const char *name) {
     return g_strv_contains(generic, name) || g_str_has_prefix(name, "x-");
 }
 
+// As in fstab, double quotes keep the commas in a value.
+static char **split_lists(char **lists) {
+    g_autoptr(GStrvBuilder) items = g_strv_builder_new();
+    for (; *lists; lists++) {
+        g_autoptr(GString) item = g_string_new("");
+        bool quoted = false;
+        for (const char *next = *lists; *next; next++) {
+            if (*next == '"' && (quoted || (next > *lists && next[-1] == '=' && strchr(next + 1, '"')))) {
+                quoted = !quoted;
+            } else if (*next == ',' && !quoted) {
+                g_strv_builder_add(items, item->str);
+                g_string_truncate(item, 0);
+            } else {
+                g_string_append_c(item, *next);
+            }
+        }
+        g_strv_builder_add(items, item->str);
+    }
+    return g_strv_builder_end(items);
+}
+
 static bool assign_lists(const GArray *bindings, char **lists, GError **error) {
-    g_autofree char *joined = g_strjoinv(",", lists);
-    g_auto(GStrv) items = g_strsplit(joined, ",", 0);
+    g_auto(GStrv) items = split_lists(lists);
     for (char **item = items; *item; item++) {
         char *equals = strchr(*item, '=');
         if (equals) *equals = 0;
         g_autofree char *name = g_strdelimit(g_strdup(*item), "_", '-');
         const Binding *found = find_binding(bindings, name);
         if (!found && !is_generic_option(name))
-            return fail(error, EUSAGE, "unknown option '%s' in -o", *item);
+            return fail(error, EUSAGE,
+                        "unknown option '%s' in -o; a value with commas needs \"double quotes\"", *item);
         if (found && !assign(found, equals ? equals + 1 : NULL, error)) return false;
     }
     const Binding *loose = find_binding(bindings, "loose");
