@@ -1,6 +1,7 @@
 """ls, cat, extract and verify, and what all commands share."""
 import json
 import os
+import re
 import stat
 import tarfile
 
@@ -23,6 +24,31 @@ def test_ls_prints_sorted_paths_details_or_json(work, monkeypatch):
     assert json.loads(bundlefs("ls", "--json", archive).stdout)[2] == {
         "path": "d/b", "type": "file", "size": 3, "mode": 0o644, "mtime": 1_600_000_000}
     assert json.loads(bundlefs("ls", "--json", joined(work / "empty.tar")).stdout) == []
+
+
+@pytest.mark.parametrize("layers", [["base"], ["deep/down=base"], ["base", "patch"], ["base", "patch", "alone/b=dir"],
+                                    ["base", "patch", "--ignore-case"]], ids=" ".join)
+def test_ls_and_extract_give_the_tree_that_a_mount_shows(work, mount, monkeypatch, layers):
+    monkeypatch.chdir(work)
+    make_tar(work / "base", {"alone/a/x": b"1", "alone/A/x": b"22", "alone/a/.wh.x": b"", "alone/a/.wh.y": b"",
+                             "alone/.wh..wh..opq": b"", "alone/link": "a/x", "both/kept": b"3", "both/gone/x": b"4",
+                             "hidden/x": b"5", "replaced/x": b"6", "empty": None})
+    make_tar(work / "patch", {"both/.wh.gone": b"", "both/new/x": b"7", "hidden/.wh..wh..opq": b"", "hidden/y": b"8",
+                              "replaced": b"9"})
+    make_folder(work / "dir", {"sub/x": b"0", "link": "sub"})
+    shown = snapshot(mount(*layers), modes=True)
+    listed = json.loads(bundlefs("ls", "--json", *layers, build="asan").stdout)
+    assert [(entry["path"], entry["mode"], entry["size"]) for entry in listed] == [
+        (path, stat.S_IMODE(shown[path][0]), len(shown[path][1] or ""))
+        for path in sorted(shown, key=lambda path: path.split("/"))]
+    bundlefs("extract", *layers, "-C", "out", build="asan")
+    assert snapshot(work / "out", modes=True) == shown
+
+
+def test_a_control_character_is_escaped_at_any_place_in_a_name(work):
+    names = sorted("x" * place + control + "x" * (20 - place) for place in range(20) for control in "\x01\x1f\x7f")
+    printed = bundlefs("ls", make_tar(work / "a.tar", dict.fromkeys(names, b""))).stdout
+    assert printed.splitlines() == [re.sub("[^x]", lambda found: f"\\x{ord(found[0]):02x}", name) for name in names]
 
 
 def test_a_name_cannot_forge_a_line_or_drive_the_terminal(work):
@@ -126,6 +152,27 @@ def test_extract_onto_a_full_disk_leaves_the_old_file_and_no_part_of_a_new_one(w
         assert snapshot(disk) == {"a": b"old"}
 
 
+@pytest.mark.parametrize("suffix, build", [("tar", "asan"), ("tar.zst", "tsan")])
+def test_extract_shares_a_large_file_between_threads(work, suffix, build):
+    files = {"huge": noise(13 * MIB + 1), "large": noise(4 * MIB + 1), "small": b"x"}
+    bundlefs("pack", make_folder(work / "in", files), "-o", work / f"a.{suffix}")
+    bundlefs("extract", work / f"a.{suffix}", "-C", work / "out", build=build)
+    assert files_of(work / "out") == files
+    bundlefs("verify", work / f"a.{suffix}", build=build)
+    flip(work / f"a.{suffix}", 11 * MIB)
+    for command in [["verify"], ["extract", "-C", work / "out"]]:
+        assert "member 'huge'" in bundlefs(*command, work / f"a.{suffix}", build=build, status=1).stderr
+    assert files_of(work / "out") == files
+
+
+def test_extract_replaces_each_type_with_each_other(work):
+    kinds = {"file": b"x", "directory": None, "link": "nowhere"}
+    make_folder(work / "out", {f"{old}-{new}": kinds[old] for old in kinds for new in kinds})
+    wanted = {f"{old}-{new}": kinds[new] and kinds[new] * 2 for old in kinds for new in kinds}
+    bundlefs("extract", make_tar(work / "a.tar", wanted), "-C", work / "out", build="asan")
+    assert snapshot(work / "out") == wanted
+
+
 def test_extract_has_no_data_race(work):
     files = {f"d{n % 9}/f{n}": noise(n * 20, n) for n in range(900)}
     assert files_of(extracted(archive_of(make_folder(work / "game", files), "packed.tar.zst"), build="tsan")) == files
@@ -178,3 +225,16 @@ def test_work_that_lasts_reports_progress_as_json_lines(work):
     assert {(event["task"], event["subject"]) for event in events} == {("indexing", str(archive))}
     assert [event["done"] for event in events] == sorted(event["done"] for event in events)
     assert events[-1]["done"] == events[-1]["total"] == archive.stat().st_size
+
+
+def test_a_value_in_an_option_list_keeps_its_commas_in_double_quotes(work, mount):
+    archive = make_tar(work / "a.tar", {"a": b""})
+    (mount(archive, "-o", f'loose="{work}/x,y",locale="zh-CN,en",noexec') / "b").touch()
+    assert os.listdir(work / "x,y") == ["b"]
+    assert "double quotes" in bundlefs("mount", archive, work / "mnt", "-o", "locale=zh-CN,en", status=2).stderr
+
+
+def test_reading_an_indexed_archive_loads_none_of_the_large_libraries(work):
+    archive = make_tar(work / "a.tar", {"a": b"x"})
+    first, again = (bundlefs("cat", archive, "a", env={**os.environ, "LD_DEBUG": "files"}).stderr for _ in range(2))
+    assert "libarchive" in first and not re.search("libarchive|libcrypto|libcurl", again)

@@ -42,6 +42,18 @@ char *text_printable(const char *text) {
     return g_string_free(printable, false);
 }
 
+bool text_is_plain_ascii(const char *text, size_t length) {
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t found = 0; // in the top bit of each byte: it is below a space, or above a tilde
+    size_t done = 0;
+    for (uint64_t word; done + sizeof word <= length; done += sizeof word) {
+        memcpy(&word, text + done, sizeof word);
+        found |= (word - ' ' * ones) | (word + ones) | word;
+    }
+    while (done < length && g_ascii_isprint(text[done])) done++;
+    return done == length && !(found & 0x80 * ones);
+}
+
 json_t *text_to_json(const char *text) {
     g_autofree char *valid = g_utf8_make_valid(text, -1);
     return json_string(valid);

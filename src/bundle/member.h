@@ -8,5 +8,5 @@ bool member_read(const Bundle *bundle, uint32_t entry, void *buffer, size_t leng
                  Pace pace, GError **error);
 // Writes the first `length` bytes to an empty file, leaving holes as holes.
 bool member_copy(const Bundle *bundle, uint32_t entry, int fd, uint64_t length, GError **error);
-// Reads all of a bundle, and checks every checksum that it has.
-bool member_verify_all(const Bundle *bundle, Progress *progress, GError **error);
+// Puts the bundle, the member and an offset in the data before an error's message. Returns false.
+bool member_blame(const Bundle *bundle, uint32_t entry, uint64_t offset, GError **error);

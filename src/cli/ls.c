@@ -1,6 +1,6 @@
 #include "cli/output.h"
 #include "cli/sources.h"
-#include "tree/walk.h"
+#include "tree/census.h"
 
 #include <inttypes.h>
 #include <time.h>
@@ -18,7 +18,6 @@ static const Option options[] = {
 
 typedef struct {
     const Settings *settings;
-    Tree *tree;
     bool first;
 } Lister;
 
@@ -33,43 +32,40 @@ static const struct {
                [S_IFBLK >> 12] = {'b', "block-device"},
                [S_IFSOCK >> 12] = {'s', "socket"}};
 
-static void print_details(const char *path, const struct stat *status, int64_t size, const char *target) {
+static void print_details(const CensusEntry *entry) {
     char permissions[] = "rwxrwxrwx", when[64] = "?";
     for (int i = 0; i < 9; i++)
-        if (!(status->st_mode & 0400U >> i)) permissions[i] = '-';
+        if (!(entry->mode & 0400U >> i)) permissions[i] = '-';
     struct tm local;
-    if (localtime_r(&status->st_mtime, &local)) strftime(when, sizeof when, "%F %R", &local);
-    g_autofree char *before = g_strdup_printf("%c%s %12" PRId64 " %s ", types[status->st_mode >> 12].letter,
-                                              permissions, size, when);
-    g_autofree char *line = g_strconcat(path, target ? " -> " : NULL, target, NULL);
-    output_path(before, line, S_ISDIR(status->st_mode) ? "/" : "");
+    if (localtime_r(&entry->mtime.tv_sec, &local)) strftime(when, sizeof when, "%F %R", &local);
+    g_autofree char *before = g_strdup_printf("%c%s %12" PRIu64 " %s ", types[entry->mode >> 12].letter,
+                                              permissions, entry->size, when);
+    g_autofree char *line = g_strconcat(entry->path, entry->target ? " -> " : NULL, entry->target, NULL);
+    output_path(before, line, S_ISDIR(entry->mode) ? "/" : "");
 }
 
-static bool print_entry(void *context, const char *path, const TreeEntry *entry, GError **error) {
+static json_t *describe(const CensusEntry *entry) {
+    return json_pack("{so ss sI si sI so*}", "path", text_to_json(entry->path), "type",
+                     types[entry->mode >> 12].name, "size", (json_int_t)entry->size, "mode",
+                     (int)(entry->mode & 07777), "mtime", (json_int_t)entry->mtime.tv_sec, "target",
+                     entry->target ? text_to_json(entry->target) : NULL);
+}
+
+static void print_entry(void *context, const CensusEntry *entry) {
     Lister *lister = context;
-    const struct stat *status = &entry->status;
-    int64_t size = S_ISDIR(status->st_mode) ? 0 : status->st_size;
-    g_autofree char *target = NULL;
-    if (S_ISLNK(status->st_mode) && !(target = tree_read_link(lister->tree, entry->node, error)))
-        return false;
     if (lister->settings->json)
-        output_json_element(json_pack("{so ss sI si sI so*}", "path", text_to_json(path), "type",
-                                      types[status->st_mode >> 12].name, "size", (json_int_t)size, "mode",
-                                      (int)(status->st_mode & 07777), "mtime", (json_int_t)status->st_mtime,
-                                      "target", target ? text_to_json(target) : NULL),
-                            &lister->first);
+        output_json_element(describe(entry), &lister->first);
     else if (lister->settings->details)
-        print_details(path, status, size, target);
+        print_details(entry);
     else
-        output_path("", path, S_ISDIR(status->st_mode) ? "/" : "");
-    return true;
+        output_path("", entry->path, S_ISDIR(entry->mode) ? "/" : "");
 }
 
 static bool run(const Invocation *invocation, GError **error) {
     g_auto(Sources) sources = {0};
     if (!sources_open(&sources, invocation, invocation->count, false, error)) return false;
-    Lister lister = {invocation->settings, sources.tree, true};
-    if (!tree_walk(sources.tree, tree_root(sources.tree), "", print_entry, &lister, error)) return false;
+    Lister lister = {invocation->settings, true};
+    if (!census_take(sources.tree, print_entry, &lister, error)) return false;
     if (lister.settings->json) output_json_end(lister.first);
     return true;
 }

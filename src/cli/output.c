@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <stdio.h>
+#include <string.h>
 
 const Option json_options[] = {
     {"json", 0, OPTION_FLAG, offsetof(JsonSettings, json), NULL, "Print JSON"},
@@ -8,10 +9,12 @@ const Option json_options[] = {
 };
 
 void output_path(const char *before, const char *path, const char *after) {
-    g_autofree char *printable = text_printable(path);
-    fputs(before, stdout);
-    fputs(printable, stdout);
-    puts(after);
+    size_t length = strlen(path);
+    g_autofree char *printable = text_is_plain_ascii(path, length) ? NULL : text_printable(path);
+    if (*before) fputs_unlocked(before, stdout);
+    fwrite_unlocked(printable ? printable : path, 1, printable ? strlen(printable) : length, stdout);
+    if (*after) fputs_unlocked(after, stdout);
+    putchar_unlocked('\n');
 }
 
 static void print_json(json_t *value) {

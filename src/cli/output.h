@@ -1,4 +1,4 @@
-// Results on stdout.
+// Results on stdout, which only one thread writes.
 #pragma once
 
 #include "base/text.h"

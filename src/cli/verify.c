@@ -1,10 +1,8 @@
-#include "bundle/member.h"
-#include "bundle/release.h"
+#include "bundle/verify.h"
+#include "base/limits.h"
 #include "cli/output.h"
 #include "cli/sources.h"
 #include "tree/walk.h"
-
-#include "base/limits.h"
 
 static bool read_if_on_disk(void *tree, const char *path, const TreeEntry *entry, GError **error) {
     if (!S_ISREG(entry->status.st_mode)) return true;
@@ -27,18 +25,13 @@ static bool verify_directory(const Sources *sources, Layer *layer, GError **erro
 static bool run(const Invocation *invocation, GError **error) {
     g_auto(Sources) sources = {0};
     if (!sources_open(&sources, invocation, invocation->count, true, error)) return false;
-    block_cache_expect_one_pass(sources.store->blocks, 1);
+    block_cache_expect_one_pass(sources.store->blocks, g_get_num_processors());
     for (guint i = 0; i < sources.stack->len; i++) {
         Layer *layer = sources.stack->pdata[i];
         const Bundle *bundle = layer->bundle;
-        if (bundle) {
-            g_autoptr(Progress) progress =
-                progress_new(invocation->progress, "verifying", layer->location, bundle->data->size);
-            if (!member_verify_all(bundle, progress, error)) return false;
-            if (bundle->release && !release_verify(bundle->release, progress, error)) return false;
-        } else if (!verify_directory(&sources, layer, error)) {
+        if (!(bundle ? verify_bundle(bundle, invocation->progress, error)
+                     : verify_directory(&sources, layer, error)))
             return false;
-        }
         bool checked = bundle && bundle->index.header->codec != CODEC_NONE;
         output_path("", layer->location,
                     checked ? ": OK" : ": OK (readable; it has no checksums of its data)");

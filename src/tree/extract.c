@@ -3,39 +3,38 @@
 #include "base/draft.h"
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/path.h"
+#include "bundle/member.h"
+#include "tree/census.h"
 #include "tree/live.h"
-#include "tree/walk.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
-// What a thread takes at a time: neighbours, which share frames and directories.
+// What a thread takes at a time.
 #define RUN_FILES 256
-#define RUN_BYTES (8 * MIB)
-#define MOST_THREADS 16
+#define RUN_DIRECTORIES 16
+#define PIECE_SIZE (4 * MIB)
 
 typedef struct {
-    char *path;
-    Node *node;
-    const Layer *layer;
-    uint64_t offset, size;
-    dev_t device;
-    struct timespec mtime;
-    mode_t mode;
+    CensusEntry entry; // with its own strings, and a hold on its node
+    uint64_t order;    // a directory's depth, or where a file's data lies
 } Item;
 
-typedef struct {
+typedef struct Extraction Extraction;
+typedef bool (*Step)(const Extraction *extraction, int dir_fd, const CensusEntry *entry, GError **error);
+
+struct Extraction {
     Tree *tree;
     int root_fd;
+    mode_t mask;
+    GStringChunk *strings;
     GArray *directories, *files; // of Item
     uint64_t total;
     Progress *progress;
-    GMutex lock; // guards the rest
-    guint next;
-    GError *error;
-} Extraction;
+};
 
 // The directory that was last written in.
 typedef struct {
@@ -49,162 +48,186 @@ static void cursor_clear(Cursor *cursor) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Cursor, cursor_clear)
 
-// Moves to the path's directory, and returns its last name.
-static const char *cursor_move(Cursor *cursor, int root_fd, const char *path) {
-    const char *slash = strrchr(path, '/');
-    size_t length = slash ? (size_t)(slash - path) : 0;
+// Returns the path's directory.
+static int cursor_move(Cursor *cursor, int root_fd, const char *path) {
+    size_t length = (size_t)(path_name(path) - path);
     if (!cursor->path || strlen(cursor->path) != length || strncmp(cursor->path, path, length) != 0) {
         cursor_clear(cursor);
         cursor->path = g_strndup(path, length);
-        cursor->fd = io_open_beneath(root_fd, cursor->path);
+        g_autofree char *directory = g_strndup(path, length - (length > 0));
+        cursor->fd = io_open_beneath(root_fd, directory);
     }
-    return slash ? slash + 1 : path;
+    return cursor->fd;
 }
 
-static bool collect(void *context, const char *path, const TreeEntry *entry, GError **error G_GNUC_UNUSED) {
+// NULL for anything but a bundle's file without holes.
+static const IndexEntry *contiguous_member(const CensusEntry *entry) {
+    const IndexEntry *member = entry->bundle ? &entry->bundle->index.entries[entry->member] : NULL;
+    return member && S_ISREG(member->mode) && !member->sparse ? member : NULL;
+}
+
+static void collect(void *context, const CensusEntry *entry) {
     Extraction *extraction = context;
-    const struct stat *status = &entry->status;
-    Item item = {g_strdup(path), entry->node,
-                 .size = S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0, .device = status->st_rdev,
-                 .mtime = status->st_mtim,
-                 // The copies belong to whoever extracts them, whose rights a set-id bit would hand out.
-                 .mode = status->st_mode & ~(mode_t)(S_ISUID | S_ISGID)};
-    g_autoptr(Layer) layer = tree_origin(extraction->tree, entry->node, &item.offset);
-    item.layer = layer;
-    tree_hold(extraction->tree, entry->node);
-    extraction->total += item.size;
-    g_array_append_val(S_ISDIR(item.mode) ? extraction->directories : extraction->files, item);
-    return true;
+    Item item = {*entry, contiguous_member(entry) ? contiguous_member(entry)->at : 0};
+    item.entry.path = g_string_chunk_insert(extraction->strings, entry->path);
+    if (entry->target) item.entry.target = g_string_chunk_insert(extraction->strings, entry->target);
+    if (entry->node) tree_hold(extraction->tree, entry->node);
+    for (const char *next = entry->path; S_ISDIR(entry->mode) && *next; next++) item.order += *next == '/';
+    extraction->total += S_ISREG(entry->mode) ? entry->size : 0;
+    g_array_append_val(S_ISDIR(entry->mode) ? extraction->directories : extraction->files, item);
+}
+
+static int compare_order(const void *a, const void *b) {
+    const Item *x = a, *y = b;
+    return (x->order > y->order) - (x->order < y->order);
 }
 
 static int compare_data_order(const void *a, const void *b) {
-    const Item *x = a, *y = b;
-    if (x->layer != y->layer) return x->layer < y->layer ? -1 : 1;
-    return (x->offset > y->offset) - (x->offset < y->offset);
+    const Bundle *x = ((const Item *)a)->entry.bundle, *y = ((const Item *)b)->entry.bundle;
+    return x != y ? (x < y ? -1 : 1) : compare_order(a, b);
 }
 
-static bool clear_the_way(int dir_fd, const char *name) {
-    return errno == EEXIST &&
-           (!unlinkat(dir_fd, name, 0) || (errno == EISDIR && !unlinkat(dir_fd, name, AT_REMOVEDIR)));
+static bool set_time(int dir_fd, const char *name, const CensusEntry *entry) {
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, entry->mtime};
+    return !(name ? utimensat(dir_fd, name, times, AT_SYMLINK_NOFOLLOW) : futimens(dir_fd, times));
 }
 
-static bool make_directory(int dir_fd, const char *name, mode_t mode) {
-    struct stat found;
-    while (mkdirat(dir_fd, name, (mode & 07777) | S_IRWXU)) {
-        if (errno == EEXIST && !fstatat(dir_fd, name, &found, AT_SYMLINK_NOFOLLOW) && S_ISDIR(found.st_mode))
-            return (found.st_mode & S_IRWXU) == S_IRWXU ||
-                   !fchmodat(dir_fd, name, found.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW);
-        if (!clear_the_way(dir_fd, name)) return false;
-    }
-    return true;
+// Returns a regular file's descriptor, 0 for anything else, or -1.
+static int create(int dir_fd, const char *name, const CensusEntry *entry) {
+    mode_t permissions = entry->mode & 07777;
+    return S_ISREG(entry->mode)   ? openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions)
+           : S_ISDIR(entry->mode) ? mkdirat(dir_fd, name, permissions | S_IRWXU)
+           : S_ISLNK(entry->mode) ? symlinkat(entry->target, dir_fd, name)
+                                  : mkfifoat(dir_fd, name, permissions);
 }
 
+// A rename by itself puts neither a directory over a file nor a file over a directory.
 static bool rename_over(int dir_fd, const char *from, const char *name) {
     return !renameat(dir_fd, from, dir_fd, name) ||
-           (errno == EISDIR && !unlinkat(dir_fd, name, AT_REMOVEDIR) &&
+           ((errno == EISDIR || errno == ENOTDIR) &&
+            !unlinkat(dir_fd, name, errno == EISDIR ? AT_REMOVEDIR : 0) &&
             !renameat(dir_fd, from, dir_fd, name));
 }
 
-static int create(int dir_fd, const char *name, const Item *item) {
-    return openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, item->mode & 07777);
+typedef struct {
+    const Extraction *extraction;
+    const CensusEntry *entry;
+    int fd;
+} Copy;
+
+static bool copy_pieces(void *context, size_t first, size_t end, GError **error) {
+    const Copy *copy = context;
+    const Bundle *bundle = copy->entry->bundle;
+    uint64_t at = contiguous_member(copy->entry)->at;
+    for (uint64_t offset = first * PIECE_SIZE; offset < end * PIECE_SIZE; offset += PIECE_SIZE) {
+        uint64_t length = MIN(PIECE_SIZE, copy->entry->size - offset);
+        if (!source_copy(bundle->data, at + offset, copy->fd, offset, length, error))
+            return member_blame(bundle, copy->entry->member, at + offset, error);
+        progress_add(copy->extraction->progress, length);
+    }
+    return true;
 }
 
-// A file that is already there stays until its replacement is whole.
-static bool write_file(Tree *tree, int dir_fd, const char *name, const Item *item, GError **error) {
+static bool copy_data(const Extraction *extraction, const CensusEntry *entry, int fd, GError **error) {
+    if (entry->size > PIECE_SIZE && contiguous_member(entry)) {
+        Copy copy = {extraction, entry, fd};
+        size_t pieces = (entry->size - 1) / PIECE_SIZE + 1;
+        // One thread would still be at such a file when the others had finished.
+        bool shared = entry->size > extraction->total / 2 && !entry->bundle->data->remote;
+        return shared ? parallel_runs(&(ParallelRuns){0, pieces, 1, NULL, copy_pieces, &copy}, error)
+                      : copy_pieces(&copy, 0, pieces, error);
+    }
+    bool copied = entry->bundle ? member_copy(entry->bundle, entry->member, fd, entry->size, error)
+                                : tree_copy(extraction->tree, entry->node, fd, error);
+    progress_add(extraction->progress, entry->size);
+    return copied;
+}
+
+// Takes the descriptor over.
+static bool fill_file(const Extraction *extraction, const CensusEntry *entry, int taken, GError **error) {
+    g_auto(Fd) fd = taken;
+    return copy_data(extraction, entry, fd, error) &&
+           ((set_time(fd, NULL, entry) && !close(g_steal_fd(&fd))) || fail_errno(error, "cannot write"));
+}
+
+// What is already there stays until its replacement is whole.
+static bool write_entry(const Extraction *extraction, int dir_fd, const CensusEntry *entry, GError **error) {
+    const char *name = path_name(entry->path);
     g_autofree char *draft = NULL;
-    g_auto(Fd) fd = create(dir_fd, name, item);
-    if (fd < 0 && errno == EEXIST)
-        fd = create(dir_fd, draft = g_strdup_printf(DRAFT_PREFIX "%08x%08x", g_random_int(), g_random_int()),
-                    item);
-    if (fd < 0) return fail_errno(error, "cannot create");
-    if (tree_copy(tree, item->node, fd, error) &&
-        ((!futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, item->mtime}) &&
-          !close(g_steal_fd(&fd)) && (!draft || rename_over(dir_fd, draft, name))) ||
-         fail_errno(error, "cannot write")))
+    if (S_ISCHR(entry->mode) || S_ISBLK(entry->mode) || S_ISSOCK(entry->mode)) {
+        log_note("%s: left out, since a device or socket would reach outside the target", entry->path);
         return true;
-    unlinkat(dir_fd, draft ? draft : name, 0);
+    }
+    int fd = create(dir_fd, name, entry);
+    if (fd < 0 && errno == EEXIST) {
+        struct stat found;
+        if (S_ISDIR(entry->mode) && !fstatat(dir_fd, name, &found, AT_SYMLINK_NOFOLLOW) &&
+            S_ISDIR(found.st_mode))
+            return (found.st_mode & S_IRWXU) == S_IRWXU ||
+                   !fchmodat(dir_fd, name, found.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW) ||
+                   fail_errno(error, "cannot enter");
+        fd = create(dir_fd, draft = draft_temporary_name(), entry);
+    }
+    if (fd < 0) return fail_errno(error, "cannot create");
+    if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)) set_time(dir_fd, draft ? draft : name, entry);
+    if ((!S_ISREG(entry->mode) || fill_file(extraction, entry, fd, error)) &&
+        (!draft || rename_over(dir_fd, draft, name) || fail_errno(error, "cannot write")))
+        return true;
+    unlinkat(dir_fd, draft ? draft : name, S_ISDIR(entry->mode) ? AT_REMOVEDIR : 0);
     return false;
 }
 
-static bool write_special(Tree *tree, int dir_fd, const char *name, const Item *item, GError **error) {
-    if (!S_ISLNK(item->mode) && !S_ISFIFO(item->mode)) {
-        log_note("%s: left out, since a device or socket would reach outside the target", item->path);
-        return true;
+static bool finish_directory(const Extraction *extraction, int dir_fd, const CensusEntry *entry,
+                             GError **error) {
+    g_auto(Fd) fd = openat(dir_fd, path_name(entry->path), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return (fd >= 0 && set_time(fd, NULL, entry) && !fchmod(fd, entry->mode & 07777 & ~extraction->mask)) ||
+           fail_errno(error, "cannot set its mode and time");
+}
+
+// One step for each of some items.
+typedef struct {
+    const Extraction *extraction;
+    const GArray *items;
+    Step step;
+} Pass;
+
+static uint64_t size_of(void *pass, size_t item) {
+    return g_array_index(((Pass *)pass)->items, Item, item).entry.size;
+}
+
+static bool take_steps(void *context, size_t first, size_t end, GError **error) {
+    const Pass *pass = context;
+    g_auto(Cursor) cursor = {0};
+    for (size_t i = first; i < end; i++) {
+        const CensusEntry *entry = &g_array_index(pass->items, Item, i).entry;
+        int dir_fd = cursor_move(&cursor, pass->extraction->root_fd, entry->path);
+        if (dir_fd < 0) return fail_errno(error, "%s: cannot open its directory", entry->path);
+        if (!pass->step(pass->extraction, dir_fd, entry, error))
+            return fail_within(error, "%s: ", entry->path);
     }
-    g_autofree char *target = NULL;
-    if (S_ISLNK(item->mode) && !(target = tree_read_link(tree, item->node, error))) return false;
-    while (target ? symlinkat(target, dir_fd, name) : mkfifoat(dir_fd, name, item->mode & 07777))
-        if (!clear_the_way(dir_fd, name)) return fail_errno(error, "cannot create");
-    utimensat(dir_fd, name, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, item->mtime}, AT_SYMLINK_NOFOLLOW);
     return true;
 }
 
-static bool take_run(Extraction *extraction, guint *first, guint *end) {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&extraction->lock);
-    *first = *end = extraction->next;
-    for (uint64_t bytes = 0; *end < extraction->files->len && *end - *first < RUN_FILES && bytes < RUN_BYTES;)
-        bytes += g_array_index(extraction->files, Item, (*end)++).size;
-    extraction->next = *end;
-    return *first < *end && !extraction->error;
-}
-
-static void *write_files(void *context) {
-    Extraction *extraction = context;
-    g_auto(Cursor) cursor = {0};
-    GError *error = NULL;
-    for (guint next, end; !error && take_run(extraction, &next, &end);) {
-        for (; !error && next < end; next++) {
-            const Item *item = &g_array_index(extraction->files, Item, next);
-            const char *name = cursor_move(&cursor, extraction->root_fd, item->path);
-            if (!(S_ISREG(item->mode) ? write_file : write_special)(extraction->tree, cursor.fd, name, item,
-                                                                    &error))
-                g_prefix_error(&error, "%s: ", item->path);
-            progress_add(extraction->progress, item->size);
-        }
-    }
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&extraction->lock);
-    if (!extraction->error) extraction->error = g_steal_pointer(&error);
-    g_clear_error(&error);
-    return NULL;
-}
-
-// Last, and children first: writing in a directory changes its time, and its mode may forbid it.
-static bool finish_directory(int dir_fd, const char *name, const Item *item, mode_t mask) {
-    g_auto(Fd) fd = openat(dir_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return fd >= 0 && !futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, item->mtime}) &&
-           !fchmod(fd, item->mode & 07777 & ~mask);
-}
-
-static bool write_all(Extraction *extraction, mode_t mask, GError **error) {
-    g_auto(Cursor) cursor = {0};
-    for (guint i = 0; i < extraction->directories->len; i++) {
-        const Item *item = &g_array_index(extraction->directories, Item, i);
-        const char *name = cursor_move(&cursor, extraction->root_fd, item->path);
-        if (!make_directory(cursor.fd, name, item->mode))
-            return fail_errno(error, "%s: cannot create", item->path);
-    }
-    g_array_sort(extraction->files, compare_data_order);
-    GThread *threads[MOST_THREADS];
-    guint count = MIN(g_get_num_processors(), MOST_THREADS);
-    for (guint i = 0; i < count; i++) threads[i] = g_thread_new("extract", write_files, extraction);
-    for (guint i = 0; i < count; i++) g_thread_join(threads[i]);
-    if (extraction->error) {
-        g_propagate_error(error, extraction->error);
-        return false;
-    }
-    for (guint i = extraction->directories->len; i--;) {
-        const Item *item = &g_array_index(extraction->directories, Item, i);
-        const char *name = cursor_move(&cursor, extraction->root_fd, item->path);
-        if (!finish_directory(cursor.fd, name, item, mask))
-            return fail_errno(error, "%s: cannot set its mode and time", item->path);
-    }
-    return true;
+// Makes the directories a level at a time, from the one that starts at `first`, and then the files.
+// Directories are finished on the way back: writing in one changes its time, and its mode may forbid it.
+static bool write_from(const Extraction *extraction, size_t first, GError **error) {
+    const GArray *directories = extraction->directories;
+    Pass pass = {extraction, first < directories->len ? directories : extraction->files, write_entry};
+    if (first == directories->len)
+        return parallel_runs(&(ParallelRuns){0, pass.items->len, RUN_FILES, size_of, take_steps, &pass},
+                             error);
+    ParallelRuns level = {first, first, RUN_DIRECTORIES, NULL, take_steps, &pass};
+    const Item *items = (const Item *)directories->data;
+    while (level.end < directories->len && items[level.end].order == items[first].order) level.end++;
+    if (!parallel_runs(&level, error) || !write_from(extraction, level.end, error)) return false;
+    pass.step = finish_directory;
+    return parallel_runs(&level, error);
 }
 
 static void free_items(Tree *tree, GArray *items) {
     for (guint i = 0; i < items->len; i++) {
-        tree_release(tree, g_array_index(items, Item, i).node);
-        g_free(g_array_index(items, Item, i).path);
+        Node *node = g_array_index(items, Item, i).entry.node;
+        if (node) tree_release(tree, node);
     }
     g_array_unref(items);
 }
@@ -236,15 +259,22 @@ bool tree_extract(Tree *tree, const char *target, ProgressStyle style, GError **
     g_auto(Fd) root_fd =
         g_mkdir_with_parents(target, 0777) ? -1 : open(target, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root_fd < 0) return fail_errno(error, "cannot create %s", target);
-    Extraction extraction = {tree, root_fd, g_array_new(false, false, sizeof(Item)),
-                             g_array_new(false, false, sizeof(Item)), .total = 0};
-    bool ok = tree_walk(tree, tree_root(tree), "", collect, &extraction, error);
+    // As in tar, root gets the stored modes and others get them less their umask.
+    mode_t mask = umask(0);
+    g_autoptr(GStringChunk) strings = g_string_chunk_new(64 * KIB);
+    Extraction extraction = {tree,
+                             root_fd,
+                             geteuid() ? mask : 0,
+                             strings,
+                             g_array_new(false, false, sizeof(Item)),
+                             g_array_new(false, false, sizeof(Item))};
+    umask(extraction.mask);
+    bool ok = census_take(tree, collect, &extraction, error);
+    g_array_sort(extraction.directories, compare_order);
+    g_array_sort(extraction.files, compare_data_order);
     g_autoptr(Progress) progress = extraction.progress =
         progress_new(style, "extracting", target, extraction.total);
-    // As in tar, root gets the stored modes and others get them less their umask.
-    mode_t mask = umask(0), applied = geteuid() ? mask : 0;
-    umask(applied);
-    ok = ok && (write_all(&extraction, applied, error) || fail_within(error, "%s/", target));
+    ok = ok && (write_from(&extraction, 0, error) || fail_within(error, "%s/", target));
     umask(mask);
     free_items(tree, extraction.files);
     free_items(tree, extraction.directories);
