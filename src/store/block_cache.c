@@ -116,7 +116,8 @@ static Block *take(BlockCache *cache, size_t size) {
     if (!block) block = make_room(cache, size);
     if (!block) {
         block = g_new(Block, 1);
-        block->data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        block->data =
+            mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
         if (block->data == MAP_FAILED) g_error("out of memory for a block of %zu bytes", size);
         cache->mapped += (int64_t)size;
     }
