@@ -32,5 +32,6 @@ int error_code(const GError *error);
 typedef enum {
     PACE_QUICK, // fails with EWOULDBLOCK instead, having done nothing that cannot be repeated
     PACE_DISK,  // may wait for a disk or a decode, but fails in the same way rather than wait for a download
+    PACE_GUESS, // the same, for bytes that nobody has asked for, which must not lead to a download either
     PACE_WAIT,
 } Pace;

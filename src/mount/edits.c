@@ -79,7 +79,7 @@ static bool remove_name(Request *request, Pace pace G_GNUC_UNUSED, GError **erro
                       tree_remove(request->mount->tree, request->node, request->name, request->flags, error));
 }
 
-static void delete (fuse_req_t fuse, fuse_ino_t parent, const char *name, bool directory) {
+static void unlink_or_rmdir(fuse_req_t fuse, fuse_ino_t parent, const char *name, bool directory) {
     Request request = request_new(fuse, parent, remove_name);
     request.name = name;
     request.flags = directory;
@@ -87,11 +87,11 @@ static void delete (fuse_req_t fuse, fuse_ino_t parent, const char *name, bool d
 }
 
 static void on_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name) {
-    delete (fuse, parent, name, false);
+    unlink_or_rmdir(fuse, parent, name, false);
 }
 
 static void on_rmdir(fuse_req_t fuse, fuse_ino_t parent, const char *name) {
-    delete (fuse, parent, name, true);
+    unlink_or_rmdir(fuse, parent, name, true);
 }
 
 static bool rename_name(Request *request, Pace pace, GError **error) {

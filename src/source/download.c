@@ -71,13 +71,22 @@ static void follow(Download *download, Range read) {
     }
 }
 
+static bool is_in_stream(Download *download, uint64_t offset) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&download->lock);
+    for (const Stream *stream = download->streams; stream < download->streams + STREAMS; stream++)
+        if (offset >= stream->position && offset < stream->fetched_to) return true;
+    return false;
+}
+
+// A guess leaves a stream's lead alone: the stream would stop if its reader no longer came for it.
 static bool download_read(Source *source, void *buffer, size_t length, uint64_t offset, Pace pace,
                           GError **error) {
     Download *download = (Download *)source;
-    if (!pages_read(&download->file.pages, buffer, length, offset, pace))
+    if ((pace == PACE_GUESS && is_in_stream(download, offset)) ||
+        !pages_read(&download->file.pages, buffer, length, offset, pace))
         return fail_code(error, EWOULDBLOCK);
     download->file.store->bytes_read += length;
-    follow(download, (Range){offset, offset + length});
+    if (pace != PACE_GUESS) follow(download, (Range){offset, offset + length});
     return true;
 }
 

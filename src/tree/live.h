@@ -70,8 +70,10 @@ void tree_release(Tree *tree, Node *node);
 // NULL for the root, and for a node with no name.
 Node *tree_hold_parent(Tree *tree, Node *node);
 size_t tree_child_count(Tree *tree, Node *directory);
-// Whether the node's bytes never change and cost no download to read. The second is for a TreeVisitor.
+// Whether the node's bytes never change. The second is for a TreeVisitor.
 bool tree_is_fixed(Tree *tree, const Node *node);
 bool tree_listed_is_fixed(const Node *node);
+// Whether reading a fixed node can cost no download.
+bool tree_listed_is_local(const Node *node);
 // A byte in each node that is the listener's own, and starts as 0.
 _Atomic uint8_t *tree_node_tag(Node *node);

@@ -170,7 +170,11 @@ bool tree_is_fixed(Tree *tree, const Node *node) {
 }
 
 bool tree_listed_is_fixed(const Node *node) {
-    return node->layer && node->layer->bundle && !node->layer->bundle->data->remote;
+    return node->layer && node->layer->bundle;
+}
+
+bool tree_listed_is_local(const Node *node) {
+    return !node->layer->bundle->data->remote;
 }
 
 _Atomic uint8_t *tree_node_tag(Node *node) {

@@ -40,22 +40,28 @@ def package(assets, form, work, last, with_image=True):
 def mount_commands(name, source, state):
     """The commands that mount contender `name` at state/mnt."""
     mnt, loose, lower = state / "mnt", state / "loose", state / "lower"
+
+    def overlay_on(folder):
+        return ["fuse-overlayfs", "-o", f"lowerdir={folder},upperdir={loose},workdir={state / 'scratch'}", mnt]
+
     return {
         "ratarmount": [["ratarmount", "--index-file", state / "cache/index", "-w", loose, source, mnt]],
         "fuse-archive": [["fuse-archive", "-o", "notrim", source, mnt]],
         "squashfuse": [["squashfuse_ll", source, mnt]],
-        "overlay+squash": [["squashfuse_ll", source, lower],
-                           ["fuse-overlayfs", "-o",
-                            f"lowerdir={lower},upperdir={loose},workdir={state / 'scratch'}", mnt]],
+        "overlay+squash": [["squashfuse_ll", source, lower], overlay_on(lower)],
+        "fuse-overlayfs": [overlay_on(source)],
         "bundlefs": [["bundlefs", "mount", source, mnt, "--loose", loose, "--cache-dir", state / "cache"]],
     }[name]
+
+
+def is_installed(name):
+    return all(shutil.which(argv[0]) for argv in mount_commands(name, "", Path()))
 
 
 def installed(only=None):
     """The contenders on PATH, of those in a comma-separated list."""
     return [name for name in [*ARCHIVE_PEERS, *IMAGE_PEERS, "bundlefs"]
-            if all(shutil.which(argv[0]) for argv in mount_commands(name, "", Path()))
-            and (not only or name in only.split(","))]
+            if is_installed(name) and (not only or name in only.split(","))]
 
 
 def evict(paths):
@@ -77,8 +83,8 @@ class Mount:
         return self.launcher_cpu + cpu_seconds(self.daemons)
 
     def resident_mib(self):
-        """Shared pages count once."""
-        return sum(int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
+        """The sum for the processes, which counts the libraries that they share twice."""
+        return sum(int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
                    for pid in self.daemons) / 1024
 
 
@@ -105,7 +111,7 @@ def mounted(name, packaging, work, keep_index=True, cold=False, options=()):
         (state / folder).mkdir(parents=True, exist_ok=True)
     if cold:
         evict([source, *(path for path in (state / "cache").rglob("*") if path.is_file())])
-    else:
+    elif os.path.isfile(source):
         subprocess.run(["cat", source], check=True, stdout=subprocess.DEVNULL)
     before, used = processes_here(), children_cpu()
     try:

@@ -20,24 +20,24 @@ def make_movie(games, path, size):
 
 def stream(work, names, form, runs):
     packaging = contenders.package(work / "assets", form, work, "note")
-    for cold in [False, True]:
+    for label, row, cold in [("1 MiB", "load", False), ("64 KiB", "sip", False), ("1 MiB, cold", "load", True)]:
         def measure(name):
             with contenders.mounted(name, packaging, work, cold=cold) as mount:
                 before = mount.cpu()
-                seconds, checksum = run_workload(work, "load", mount.root, work / "list", timeout=60)
+                seconds, checksum = run_workload(work, row, mount.root, work / "list", timeout=60)
                 assert checksum == expected
                 return seconds, mount.cpu() - before, mount.seconds
 
         run_workload(work, "load", work / "assets", work / "list")
         if cold:
             contenders.evict([work / "assets/movie"])
-        plain, expected = run_workload(work, "load", work / "assets", work / "list", timeout=60)
+        plain, expected = run_workload(work, row, work / "assets", work / "list", timeout=60)
         results = contenders.race(names, runs, measure)
-        label = f"{form}{', cold' * cold}"
-        contenders.print_row(f"stream {label}",
+        contenders.print_row(f"stream {form} in {label}",
                              [plain, *map(results.get, names), f"{contenders.lead(results, names):.1f}x"])
-        # A peer that copies the archive while it mounts has done its reading by then.
-        contenders.print_row("its mount", [None, *(r[2] if isinstance(r, tuple) else r for r in results.values()), ""])
+    # A peer that copies the archive while it mounts has done its reading by then.
+    contenders.print_row("the last row's mount",
+                         [None, *(r[2] if isinstance(r, tuple) else r for r in results.values()), ""])
     packaging.archive.unlink()
 
 
