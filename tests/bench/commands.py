@@ -16,7 +16,7 @@ from inputs import bundle_of, run, workplace
 from measure import cpu_seconds, daemons_of, regular_files, sh
 
 # Making an xz or bzip2 archive of a whole game would take minutes.
-IMPORTED_BYTES = 24 << 20
+IMPORTED_BYTES = 12 << 20
 IMPORTED_FILES = 10_000
 EDITED_FILES = 200
 IMPORTED_KINDS = {"tar.xz": "--xz --options xz:threads=0", "tar.bz2": "--bzip2", "tar.lz4": "--lz4",
@@ -48,9 +48,9 @@ def time_once(command, daemons):
 
 
 def medians(command, prepare, daemons, runs):
-    """Wall and processor seconds. After one run to warm up, a quick command gets more runs than asked."""
+    """Wall and processor seconds. After one run to warm up, a quick command gets more runs, and a slow one fewer."""
     times, start = [], time.perf_counter()
-    while len(times) <= runs or (len(times) <= 100 and time.perf_counter() - start < 0.3):
+    while len(times) < 2 or time.perf_counter() - start < (2.5 if len(times) <= runs else 0.3):
         if prepare:
             shell(prepare)
         times.append(time_once(command, daemons))
