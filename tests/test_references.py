@@ -94,6 +94,8 @@ def test_a_command_runs_again_only_when_its_file_or_its_script_changes(work):
     with open(work / "tools/deps", "a") as script:
         script.write("\n")
     assert calls() == ["a", "b"]
+    (work / "tools/module").write_text("that the script might import")
+    assert calls() == ["a", "b"]
     assert calls("--no-cache") == ["a", "b"]
 
 

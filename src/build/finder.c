@@ -4,7 +4,9 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "build/whole.h"
+#include "bundle/folder.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -146,24 +148,42 @@ static bool search_by_command(Search *search, GError **error) {
     return true;
 }
 
-// A command's result depends on the program, and on any script that it is given.
-static void note_command(GString *facts, const Rules *rules, char **command) {
-    for (char **word = command; word && *word; word++) {
-        g_autofree char *path = word == command && !strchr(*word, '/')
+static bool is_not_folder(void *context G_GNUC_UNUSED, const FolderEntry *entry) {
+    return !S_ISDIR(entry->type);
+}
+
+// A script's modules mostly lie beside it.
+static void note_neighbours(GString *facts, const char *script) {
+    g_autofree char *folder = g_path_get_dirname(script);
+    g_auto(Fd) fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    g_autoptr(GPtrArray) entries = folder_list(fd, is_not_folder, NULL, NULL);
+    for (guint i = 0; entries && i < entries->len; i++) {
+        struct stat status;
+        if (!fstatat(fd, ((FolderEntry *)entries->pdata[i])->path, &status, 0))
+            memo_note_version(facts, &status);
+    }
+}
+
+void finder_prepare(Finder *finder, const Rules *rules) {
+    g_autoptr(GString) facts = g_string_new_len((const char *)finder->unescape, sizeof finder->unescape);
+    memo_note_text(facts, finder->match ? g_regex_get_pattern(finder->match) : NULL);
+    memo_note_text(facts, finder->path);
+    // A command's result depends on the program, and on any script that it is given.
+    for (char **word = finder->command; word && *word; word++) {
+        g_autofree char *path = word == finder->command && !strchr(*word, '/')
                                     ? g_find_program_in_path(*word)
                                     : g_canonicalize_filename(*word, rules->folder);
         struct stat status;
         memo_note_text(facts, *word);
-        if (path && !stat(path, &status) && S_ISREG(status.st_mode)) memo_note_version(facts, &status);
+        if (!path || stat(path, &status) || !S_ISREG(status.st_mode)) continue;
+        memo_note_version(facts, &status);
+        if (path_is_within(path, rules->folder)) note_neighbours(facts, path);
     }
+    finder->version = memo_key(facts);
 }
 
 static MemoKey key_of(const Search *search) {
-    const Finder *finder = search->finder;
-    g_autoptr(GString) facts = g_string_new_len((const char *)finder->unescape, sizeof finder->unescape);
-    memo_note_text(facts, finder->match ? g_regex_get_pattern(finder->match) : NULL);
-    memo_note_text(facts, finder->path);
-    note_command(facts, search->inventory->rules, finder->command);
+    g_autoptr(GString) facts = g_string_new_len((const char *)&search->finder->version, sizeof(MemoKey));
     memo_note_text(facts, search->stem);
     memo_note_text(facts, search->asset->path);
     memo_note_version(facts, &search->asset->status);

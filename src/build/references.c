@@ -208,6 +208,8 @@ bool references_follow(Inventory *inventory, Memo *memo, unsigned threads, unsig
         if (asset->included) g_ptr_array_add(follower.fresh, asset);
         if (!asset->left_out && !asset_is_folder(asset)) note_localised(&follower, asset);
     }
+    for (guint i = 0; i < inventory->rules->finders->len; i++)
+        finder_prepare(inventory->rules->finders->pdata[i], inventory->rules);
     bool ok = true;
     while (ok && follower.fresh->len) ok = follow_fresh(&follower, threads, error);
     g_ptr_array_unref(follower.fresh);

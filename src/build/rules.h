@@ -1,7 +1,7 @@
 // A rules file. docs/releases.md describes it.
 #pragma once
 
-#include "base/error.h"
+#include "build/memo.h"
 
 #include <stdint.h>
 
@@ -60,6 +60,7 @@ typedef struct {
     char *path, **command;
     bool unescape[UNESCAPE_COUNT], optional;
     unsigned line;
+    MemoKey version;      // of all that its results depend on, but for the file searched
     bool searched, found; // set once it has been given a file, and once it has found a path
 } Finder;
 
