@@ -27,20 +27,6 @@ void progress_relay(ProgressRelay relay) {
     thread_relay = relay;
 }
 
-Progress *progress_new(ProgressStyle style, const char *task, const char *subject, uint64_t total) {
-    Progress *progress = g_new(Progress, 1);
-    int64_t now = clock_now();
-    *progress = (Progress){style,
-                           thread_relay,
-                           g_strdup(task),
-                           g_strdup(subject),
-                           total,
-                           now,
-                           0,
-                           thread_relay.send ? now : now + QUIET_TIME};
-    return progress;
-}
-
 static void draw_bar(const Progress *progress, uint64_t done, double rate, double seconds_left) {
     static const char bar[] = "####################                    ";
     const int width = (int)sizeof bar / 2;
@@ -91,6 +77,21 @@ static void draw_if_due(Progress *progress) {
         draw(progress);
 }
 
+Progress *progress_new(ProgressStyle style, const char *task, const char *subject, uint64_t total) {
+    Progress *progress = g_new(Progress, 1);
+    int64_t now = clock_now();
+    *progress = (Progress){style,
+                           thread_relay,
+                           g_strdup(task),
+                           g_strdup(subject),
+                           total,
+                           now,
+                           0,
+                           thread_relay.send ? now : now + QUIET_TIME};
+    draw_if_due(progress); // a relay's receiver keeps the quiet time, and so must hear of the start
+    return progress;
+}
+
 void progress_add(Progress *progress, uint64_t bytes) {
     progress->done += bytes;
     draw_if_due(progress);
@@ -106,7 +107,9 @@ uint64_t progress_done(const Progress *progress) {
 }
 
 void progress_free(Progress *progress) {
-    if (progress->next_draw != progress->started + QUIET_TIME) {
+    if (progress->relay.send) {
+        send_to_relay(progress);
+    } else if (progress->next_draw != progress->started + QUIET_TIME) {
         if (progress->style == PROGRESS_BAR)
             fputs("\r\033[K", stderr);
         else
