@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import eventually, files_of, make_tar
+from harness import bundlefs, eventually, files_of, make_folder, make_tar
 
 PAGE = 4096
 
@@ -106,3 +106,21 @@ def test_edits_made_while_their_neighbours_are_warmed_are_kept(work, mount, edit
     assert files_of(game) == members
     game.unmount()
     assert files_of(work / "loose") == {name: members[name] for name in edited}
+
+
+@pytest.mark.parametrize("build", ["plain", "tsan"])
+@pytest.mark.parametrize("layer", ["directory", "loose"])
+def test_files_on_disk_are_read_ahead_and_still_follow_direct_edits(work, mount, layer, build):
+    members = assets(1000, sizes=(PAGE,))
+    make_folder(work / "directory", {"other": b""})
+    make_folder(work / layer, members)
+    game = mount(work / "directory", "--loose", work / "loose", build=build)
+    names = shuffled(members)
+    for name in names[:500]:
+        assert (game / name).read_bytes() == members[name]
+    eventually(lambda: game.status()["bytes_served"] > 500 * PAGE)
+    for name in names[400:]:
+        members[name] = name.encode()
+        (work / layer / name).write_bytes(members[name])
+    bundlefs("which", game / "other")
+    assert files_of(game) == members | {"other": b""}

@@ -88,7 +88,7 @@ bool warm_before_open(Warmer *warmer, const TreeEntry *entry, Pace pace, GError 
 
 void warm_saw_read(Warmer *warmer, fuse_req_t fuse, Node *file, uint64_t offset, size_t size) {
     if (offset == 0) push_change_state(file, FILE_EXPOSED, FILE_STARTED);
-    if (is_from_helper(warmer, fuse) || !tree_is_fixed(warmer->mount->tree, file)) return;
+    if (is_from_helper(warmer, fuse)) return;
     if (offset == 0) {
         Demand demand = count_miss(warmer, MISS_FILE);
         if (demand_wants_files(&demand)) want_around(warmer, file);
@@ -124,12 +124,13 @@ static void add_to_job(const WarmListing *listing, const char *name, const TreeE
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&listing->warmer->lock);
     // The job is given up if the helper is killed in the middle of its request.
     if (!g_queue_find(&listing->warmer->sent, listing->job)) return;
-    push_change_state(entry->node, FILE_FRESH, FILE_WITHHELD);
-    if (push_state(entry->node) == FILE_WITHHELD) {
+    bool fixed = tree_listed_is_fixed(entry->node);
+    push_change_state(entry->node, FILE_FRESH, fixed ? FILE_WITHHELD : FILE_EXPOSED);
+    if (fixed && push_state(entry->node) == FILE_WITHHELD) {
         tree_hold_listed(entry->node);
         g_array_append_vals(listing->job->withheld, &(Withheld){entry->node, (uint64_t)entry->status.st_size},
                             1);
-    } else if (push_state(entry->node) == FILE_EXPOSED && tree_listed_is_local(entry->node)) {
+    } else if (push_state(entry->node) == FILE_EXPOSED && (!fixed || tree_listed_is_local(entry->node))) {
         g_string_append_len(listing->job->exposed, name, (gssize)strlen(name) + 1);
     }
 }
@@ -137,8 +138,7 @@ static void add_to_job(const WarmListing *listing, const char *name, const TreeE
 bool warm_withholds_listed(WarmListing *listing, const char *name, const TreeEntry *entry) {
     if (listing->discovers) warm_discover(listing->warmer, entry, !listing->offset_flag);
     if (!S_ISREG(entry->status.st_mode)) return false;
-    if (listing->job && can_push(entry) && tree_listed_is_fixed(entry->node))
-        add_to_job(listing, name, entry);
+    if (listing->job && can_push(entry) && entry->cacheable) add_to_job(listing, name, entry);
     push_change_state(entry->node, FILE_FRESH, FILE_EXPOSED);
     push_change_state(entry->node, FILE_PUSHED, FILE_STARTED);
     return push_state(entry->node) < FILE_EXPOSED;

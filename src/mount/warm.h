@@ -3,8 +3,8 @@
 //
 // Only a listing can put many names into the kernel at once, so the helper lists each directory, twice.
 // The first pass withholds the files (see push.h), then the small ones are pushed, and the second pass
-// exposes them. Large ones follow when nothing else is waiting. For a file that was exposed before, the
-// helper asks the kernel to read ahead. Nothing is downloaded for any of this.
+// exposes them. Large ones follow when nothing else is waiting. For a file that was exposed before, or
+// that may change on disk, the helper asks the kernel to read ahead. Nothing is downloaded for any of this.
 #pragma once
 
 #include "mount/internal.h"
