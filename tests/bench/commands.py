@@ -152,11 +152,11 @@ class Game:
         yield "revert", lambda: self.mounted(
             "bundlefs revert --force live",
             {"git checkout, clean": "git -C checkout checkout -q .; git -C checkout clean -fq"},
-            f"test -n \"$(ls -A loose)\" || {{ {self.edit('live')} }}; {self.edit('checkout')} sync")
+            f"{self.edit('live')} {self.edit('checkout')} sync")
 
     def others(self):
         yield "explain", lambda: Row(
-            f"bundlefs explain --rules {shlex.quote(str(self.assets))} {self.middle}",
+            f"bundlefs explain --log-level error --rules {shlex.quote(str(self.assets))} {self.middle}",
             {"find -ls": f"find {shlex.quote(str(self.assets))} -ls"})
         yield "gc", lambda: Row("bundlefs gc --all", {"rm -r": "rm -r cache"},
                                 f"bundlefs ls {self.bundle('tar')} {self.bundle('tar.zst')}")
