@@ -82,11 +82,6 @@ class Mount:
     def cpu(self):
         return self.launcher_cpu + cpu_seconds(self.daemons)
 
-    def resident_mib(self):
-        """The sum for the processes, which counts the libraries that they share twice."""
-        return sum(int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
-                   for pid in self.daemons) / 1024
-
 
 def processes_here():
     """Those in the benchmark's own mount namespace."""

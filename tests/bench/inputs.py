@@ -3,7 +3,7 @@ import contextlib
 import os
 import subprocess
 
-from measure import enter_mount_namespace, regular_files, scratch  # noqa: F401
+from measure import enter_mount_namespace, scratch
 
 RECIPES = {
     "tar": 'tar -cf "$2" --sort=name -C "$1" .',

@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 import contenders
-from measure import cpu_seconds, daemons_of, enter_mount_namespace, mounted, regular_files, scratch
+from measure import cpu_seconds, daemons_of, enter_mount_namespace, mounted, regular_files, resident_mib, scratch
 from peers import prepare, run_row
 
 FILES, BUNDLES, DESCRIPTORS = 1_000_000, 2000, 256
@@ -28,7 +28,7 @@ def many_files(work, names, runs):
                                          ("remount of one file", one, True)]:
         def measure(name):
             with contenders.mounted(name, packaging, work / packaging.archive.stem, keep_index) as mount:
-                return mount.seconds, mount.cpu(), mount.resident_mib()
+                return mount.seconds, mount.cpu(), resident_mib(mount.daemons)
 
         results = contenders.race(names if packaging is many else ["bundlefs"], runs, measure)
         contenders.print_row(label, [*map(results.get, names), f"{contenders.lead(results, names):.1f}x",

@@ -59,6 +59,11 @@ def cpu_seconds(pids):
     return sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in pids)  # as clock_getcpuclockid names the clock
 
 
+def resident_mib(pids, field="VmRSS"):
+    """The sum for the processes, which counts the libraries that they share twice."""
+    return sum(int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) for pid in pids) / 1024
+
+
 def build_workload(work):
     sh("cc", "-O2", "-pthread", "-D_GNU_SOURCE", HERE / "workload.c", "-o", work / "workload")
 

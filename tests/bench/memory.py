@@ -10,7 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from inputs import bundle_of, regular_files, run, workplace
+from inputs import bundle_of, run, workplace
+from measure import daemons_of, regular_files, resident_mib
 
 MIB = 1 << 20
 READERS, OVERHEAD_MIB, TOUCHED_MIB = 32, 16, 32
@@ -28,12 +29,6 @@ def mounted(bundle, mountpoint, *options):
         yield mountpoint
     finally:
         run("bundlefs", "unmount", mountpoint)
-
-
-def peak_mib(daemon):
-    """The sum of the two processes' peaks, which counts the libraries that they share twice."""
-    pids = [daemon, *Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()]
-    return sum(int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) for pid in pids) / 1024
 
 
 def read_and_compare(assets, mountpoint, names):
@@ -56,7 +51,7 @@ def measure(assets, bundles, work):
         for turn in ["first mount", "remount"]:
             with mounted(bundle_of(assets, kind, bundles), work / "mnt", f"--cache-size={cap}M") as mountpoint:
                 read_and_compare(assets, mountpoint, names)
-                peak = peak_mib(status(mountpoint)["pid"])
+                peak = resident_mib(daemons_of(mountpoint), "VmHWM")
             yield report(f"resident: {kind}, cap {cap}M, {turn}", peak, cap + OVERHEAD_MIB)
     small = [name for name in names if 0 < (assets / name).stat().st_size <= 64 << 10][:10]
     for kind in ["tar", "tar.gz", "packed.tar.zst"]:
