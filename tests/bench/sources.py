@@ -11,9 +11,8 @@ from peers import prepare, run_row
 sys.path.append(str(HERE.parent))
 from servers import Nginx  # noqa: E402
 
-ARCHIVES = {"tar.xz": 'tar -c . | xz -0 -T0 > "$1"', "tar.bz2": 'tar -c . | bzip2 -1 > "$1"',
-            "tar.lz4": 'tar -c . | lz4 > "$1"', "zip": 'bsdtar -a -cf "$1" .',
-            "7z": 'bsdtar -a --options compression-level=1 -cf "$1" .'}
+# All imports are read alike. commands.py times the importing of each kind.
+ARCHIVES = {"tar.xz": 'tar -c . | xz -0 -T0 > "$1"', "zip": 'bsdtar -a -cf "$1" .'}
 RULES = "root: {}\nrules:\n  - {{path: ., pack: collect, label: folder-path, delivery: on-demand}}\n"
 ROWS = ["walk", "load", "seek"]
 
@@ -30,7 +29,8 @@ def sources(assets, work, server):
 
     def release(name, *options):
         (work / "rules.yaml").write_text(RULES.format(assets))
-        sh("bundlefs", "build", work / "rules.yaml", "-o", work / "site" / name, "--cache-dir", work / "studio", *options)
+        sh("bundlefs", "build", work / "rules.yaml", "-o", work / "site" / name, "--cache-dir", work / "studio",
+           *options)
         return work / "site" / name / "release.json"
 
     def fetched(path):
