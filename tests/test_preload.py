@@ -91,7 +91,8 @@ def test_a_recorded_launch_is_answered_without_the_daemon_once_it_is_preloaded(w
     eventually(lambda: not mounted.status()["preloading"] and mounted.status()["reads"] > len(LAUNCHED))
     before = mounted.status()["requests"]
     launch(mounted)
-    assert mounted.status()["requests"] - before < 10
+    opens_and_releases = 2 * (len(LAUNCHED) + 2) if "--real-opens" in mounted.common_arguments else 0
+    assert mounted.status()["requests"] - before < 10 + opens_and_releases
     assert len(mock.requests) < 8 and mock.sent() < 2 * MIB
 
 
