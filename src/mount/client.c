@@ -32,11 +32,14 @@ int client_connect(const MountRecord *record, pid_t *pid, GError **error) {
     socklen_t size = wire_address(record->device, &address);
     g_auto(Fd) fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct ucred daemon;
-    if (connect(fd, (struct sockaddr *)&address, size) ||
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof daemon}))
+    bool connected = !connect(fd, (struct sockaddr *)&address, size),
+         dead = !connected && table_is_dead(record);
+    // That waited for a daemon that was still starting.
+    if (!connected && !dead) connected = !connect(fd, (struct sockaddr *)&address, size);
+    if (!connected || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof daemon}))
         error_set(error, ENOTCONN,
-                  table_is_dead(record) ? "%s: the daemon has died; mount again, or unmount"
-                                        : "%s: the daemon is in another network namespace; run this there",
+                  dead ? "%s: the daemon has died; mount again, or unmount"
+                       : "%s: the daemon is in another network namespace; run this there",
                   record->mountpoint);
     else if (daemon.uid != record->owner && daemon.uid != geteuid() && daemon.uid != 0)
         error_set(error, EPERM, "%s: another user's process holds the control socket", record->mountpoint);
