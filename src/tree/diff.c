@@ -14,8 +14,8 @@ typedef struct {
 } Differ;
 
 // Trees that share layers agree wherever the same ones take part, so nothing there need be read.
-static bool have_same_versions(const Node *a, const Node *b) {
-    const Version *x = node_slot(a)->top, *y = node_slot(b)->top;
+static bool have_same_versions(const Slot *a, const Slot *b) {
+    const Version *x = a->top, *y = b->top;
     for (; x && y; x = x->below, y = y->below) {
         if (x->branch->layer != y->branch->layer || x->entry != y->entry || x->type != y->type) return false;
         if (!S_ISDIR(x->type)) return true;
@@ -48,7 +48,6 @@ static Node *directory_of(const TreeEntry *entry) {
 static bool diff_entries(const Differ *differ, const TreeEntry *a, const TreeEntry *b, const char *path,
                          bool respelled, GError **error) {
     bool same = false;
-    if (a && b && have_same_versions(a->node, b->node)) return true;
     if (a && b && !respelled && !compare_entries(differ, a, b, &same, error))
         return fail_within(error, "%s: ", path);
     if (!same && !differ->visit(differ->context,
@@ -62,33 +61,46 @@ static bool diff_entries(const Differ *differ, const TreeEntry *a, const TreeEnt
 }
 
 static const TreeChild *child_at(const TreeListing *listing, guint i) {
-    return listing->children && i < listing->children->len ? &g_array_index(listing->children, TreeChild, i)
-                                                           : NULL;
+    return i < listing->children->len ? &g_array_index(listing->children, TreeChild, i) : NULL;
 }
 
-static int compare_keys(const void *a, const void *b) {
-    g_autofree char *x = fold_name(((const TreeChild *)a)->name),
-                    *y = fold_name(((const TreeChild *)b)->name);
-    return strcmp(x, y);
+static int compare_names(const void *a, const void *b, void *tree) {
+    const char *x = ((const TreeChild *)a)->name, *y = ((const TreeChild *)b)->name;
+    g_autofree char *x_key = ((Tree *)tree)->options.ignore_case ? fold_name(x) : NULL;
+    g_autofree char *y_key = x_key ? fold_name(y) : NULL;
+    return x_key ? strcmp(x_key, y_key) : strcmp(x, y);
 }
 
-static bool read_sorted(TreeListing *listing, Tree *tree, Node *directory, GError **error) {
-    if (!directory) return true;
-    if (!tree_listing_read(listing, tree, directory, error)) return false;
-    if (tree->options.ignore_case) g_array_sort(listing->children, compare_keys);
+// Lists only the names that may differ in `other`, so that the rest cost no node. Either may be NULL.
+static bool list_unshared(TreeListing *listing, Tree *tree, const Dir *dir, const Dir *other,
+                          GError **error) {
+    *listing = (TreeListing){tree, g_array_new(false, false, sizeof(TreeChild))};
+    for (guint i = 0; dir && i < dir->ordered->len; i++) {
+        const Slot *slot = dir->ordered->pdata[i],
+                   *rival = other ? slot_find(tree, other, slot_name(slot)) : NULL;
+        if (!slot->shown.layer || (rival && rival->shown.layer && have_same_versions(slot, rival))) continue;
+        TreeEntry entry;
+        g_autofree char *name = g_strdup(slot_name(slot));
+        if (!tree_lookup(tree, dir->node, name, PACE_WAIT, &entry, error)) return false;
+        if (entry.node)
+            g_array_append_vals(listing->children, &(TreeChild){g_steal_pointer(&name), entry}, 1);
+    }
+    g_array_sort_with_data(listing->children, compare_names, tree);
     return true;
 }
 
 static bool diff_directories(const Differ *differ, Node *a, Node *b, const char *path, GError **error) {
+    if (!a && !b) return true;
     g_auto(TreeListing) first = {0}, second = {0};
-    if (!read_sorted(&first, differ->before, a, error) || !read_sorted(&second, differ->after, b, error))
+    const Dir *old = NULL, *new = NULL;
+    if ((a && !(old = dir_get(differ->before, a, error))) ||
+        (b && !(new = dir_get(differ->after, b, error))) ||
+        !list_unshared(&first, differ->before, old, new, error) ||
+        !list_unshared(&second, differ->after, new, old, error))
         return fail_within(error, "%s: ", path);
     for (guint i = 0, j = 0; child_at(&first, i) || child_at(&second, j);) {
         const TreeChild *x = child_at(&first, i), *y = child_at(&second, j);
-        int order = !x                                   ? 1
-                    : !y                                 ? -1
-                    : differ->after->options.ignore_case ? compare_keys(x, y)
-                                                         : strcmp(x->name, y->name);
+        int order = !x ? 1 : !y ? -1 : compare_names(x, y, differ->after);
         g_autofree char *child = path_join(path, order < 0 ? x->name : y->name);
         if (!diff_entries(differ, order <= 0 ? &x->entry : NULL, order >= 0 ? &y->entry : NULL, child,
                           !order && strcmp(x->name, y->name) != 0, error))
