@@ -10,12 +10,14 @@
 #include <unistd.h>
 
 #define HANG_MILLISECONDS 10000
+#define ENDING_CHECK_MILLISECONDS 200
 
 struct Helper {
     pid_t pid;
     int channels[CHANNEL_COUNT], guard;
     pid_t threads[CHANNEL_COUNT];
     atomic_bool stopped;
+    const atomic_bool *ending;
 };
 
 static void make_pair(int *ours, int *theirs) {
@@ -75,8 +77,15 @@ bool helper_send(Helper *helper, Channel channel, const Task *task) {
     return !helper->stopped && sendmsg(helper->channels[channel], &message, MSG_NOSIGNAL) > 0;
 }
 
+void helper_bear_with(Helper *helper, const atomic_bool *ending) {
+    helper->ending = ending;
+}
+
 bool helper_await(Helper *helper, Channel channel) {
     char done;
+    while (helper->ending && !*helper->ending && !helper->stopped &&
+           !is_readable(helper->channels[channel], ENDING_CHECK_MILLISECONDS))
+        continue;
     if (is_readable(helper->channels[channel], HANG_MILLISECONDS) &&
         recv(helper->channels[channel], &done, 1, 0) == 1)
         return true;
@@ -84,10 +93,6 @@ bool helper_await(Helper *helper, Channel channel) {
         log_warning("the helper process has gone; inotify events and warming stop until the next mount");
     helper_stop(helper);
     return false;
-}
-
-bool helper_finishes_within(const Helper *helper, Channel channel, int milliseconds) {
-    return helper->stopped || is_readable(helper->channels[channel], milliseconds);
 }
 
 bool helper_has_finished_one(const Helper *helper, Channel channel) {

@@ -45,9 +45,10 @@ bool helper_made(const Helper *helper, Channel channel, fuse_req_t fuse);
 // Tasks on a channel end in order. Both fail once the helper is dead; one that hangs is killed.
 bool helper_send(Helper *helper, Channel channel, const Task *task);
 bool helper_await(Helper *helper, Channel channel);
-// Whether helper_await would return at once.
-bool helper_finishes_within(const Helper *helper, Channel channel, int milliseconds);
 bool helper_has_finished_one(const Helper *helper, Channel channel);
+
+// Until the flag is set, no wait counts as a hang: a long copy-up may hold the lock of a task's directory.
+void helper_bear_with(Helper *helper, const atomic_bool *ending);
 
 // Lends it the connection, on which it fails all requests should the daemon be killed.
 void helper_guard(Helper *helper, int fuse_fd);

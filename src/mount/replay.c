@@ -11,7 +11,6 @@
 
 // Under HELPER_DIRECTORY.
 #define HIDDEN_NAME "node"
-#define ENDING_CHECK_MILLISECONDS 200
 
 typedef struct {
     Event *event;
@@ -54,13 +53,7 @@ static void perform(Replay *replay, const char *directory, Step step) {
                          notifier_send(mount->notifier, &(Notice){NOTICE_NAME, step.parent, step.name, NULL}),
                          step.parent);
     Task task = {step.kind, step.type, !mount->options->loose, directory, step.name, strlen(step.name) + 1};
-    if (helper_send(mount->helper, CHANNEL_REPLAY, &task)) {
-        // It is not hung if it waits for a directory that a long copy-up has locked.
-        while (!mount->ending &&
-               !helper_finishes_within(mount->helper, CHANNEL_REPLAY, ENDING_CHECK_MILLISECONDS))
-            continue;
-        helper_await(mount->helper, CHANNEL_REPLAY);
-    }
+    if (helper_send(mount->helper, CHANNEL_REPLAY, &task)) helper_await(mount->helper, CHANNEL_REPLAY);
     set_step(replay, (Step){0});
 }
 
@@ -117,6 +110,7 @@ Replay *replay_new(Mount *mount) {
     Replay *replay = g_new0(Replay, 1);
     replay->mount = mount;
     replay->needs_permission = geteuid() != 0;
+    helper_bear_with(mount->helper, &mount->ending); // its loss would end the events for good
     tree_phantom(mount->tree, S_IFDIR | 0700, &replay->directory);
     return replay;
 }
