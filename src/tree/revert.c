@@ -72,20 +72,18 @@ static mode_t lower_mode(const Reverter *reverter, const char *path) {
 }
 
 static bool check_has_lower(const Reverter *reverter, const char *path, mode_t type, GError **error) {
-    const char *slash = strrchr(path, '/');
-    if (reverter->force || S_ISDIR(type) || marker_classify(slash ? slash + 1 : path) != NAME_PLAIN ||
+    if (reverter->force || S_ISDIR(type) || marker_classify(path_name(path)) != NAME_PLAIN ||
         lower_mode(reverter, path))
         return true;
     return fail(error, EEXIST, "%s exists only in the loose directory; --force deletes it", path);
 }
 
 static bool remove_entry(int dir_fd, const FolderEntry *entry, GError **error) {
-    const char *slash = strrchr(entry->path, '/');
-    g_autofree char *parents = g_strndup(entry->path, slash ? (size_t)(slash - entry->path) : 0);
+    const char *name = path_name(entry->path);
+    g_autofree char *parents = g_strndup(entry->path, (size_t)MAX(name - entry->path - 1, 0));
     g_auto(Fd) parent = io_open_beneath(dir_fd, parents);
     g_auto(LooseDir) entered = parent >= 0 ? loose_enter_fd(parent) : (LooseDir){0};
-    return (parent >= 0 &&
-            !unlinkat(parent, slash ? slash + 1 : entry->path, S_ISDIR(entry->type) ? AT_REMOVEDIR : 0)) ||
+    return (parent >= 0 && !unlinkat(parent, name, S_ISDIR(entry->type) ? AT_REMOVEDIR : 0)) ||
            errno == ENOENT || fail_errno(error, "cannot remove %s", entry->path);
 }
 

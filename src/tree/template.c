@@ -122,8 +122,7 @@ static bool reuse(Tree *tree, Expansion *wanted, TreeEntry *entry) {
     TREE_LOCKED(tree);
     Node *known = g_hash_table_lookup(tree->expansions_by_name, wanted->key);
     const Slot *slot = node_slot(wanted->source);
-    const char *name = slot ? slot_name(slot) : wanted->parts[0], *dot = strrchr(name, '.');
-    g_autofree char *bare = g_strndup(name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+    g_autofree char *bare = path_without_extension(slot ? slot_name(slot) : wanted->parts[0]);
     wanted->stem = path_join(wanted->folder, bare);
     wanted->generation = wanted->source->generation;
     if (!known || known->expansion->source != wanted->source ||
