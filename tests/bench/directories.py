@@ -12,7 +12,7 @@ from pathlib import Path
 from measure import enter_mount_namespace, scratch, sh
 
 PER_FOLDER = 100
-QUIET_SECONDS = 0.15  # longer than the daemon puts work off
+QUIET_SECONDS = 0.11  # longer than the daemon puts work off
 
 
 def names_of(count, nested):
@@ -61,10 +61,11 @@ class Daemon:
         return time.clock_gettime(~self.pid << 3 | 2)  # as clock_getcpuclockid makes it
 
     def wait_until_idle(self):
-        used = -1
-        while (now := self.cpu_seconds()) - used > 0.001:
-            used = now
-            time.sleep(QUIET_SECONDS)
+        used, quiet_since = -1, time.monotonic()
+        while time.monotonic() - quiet_since < QUIET_SECONDS:
+            if (now := self.cpu_seconds()) != used:
+                used, quiet_since = now, time.monotonic()
+            time.sleep(0.01)
         return used
 
     @contextlib.contextmanager
