@@ -69,10 +69,17 @@ bool io_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_
     return true;
 }
 
+bool io_fd_has_writer(int fd) {
+    // A writer that comes during the lease raises this signal, which does nothing by default.
+    if (fcntl(fd, F_SETSIG, SIGURG)) return false;
+    if (fcntl(fd, F_SETLEASE, F_RDLCK)) return errno == EAGAIN;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return false;
+}
+
 bool io_has_writer(const char *path) {
     g_auto(Fd) fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    // A writer that comes during the lease raises this signal, which does nothing by default.
-    return fd >= 0 && !fcntl(fd, F_SETSIG, SIGURG) && fcntl(fd, F_SETLEASE, F_RDLCK) && errno == EAGAIN;
+    return io_fd_has_writer(fd);
 }
 
 bool io_list(int dir_fd, DirVisitor visit, void *context) {

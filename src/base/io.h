@@ -32,6 +32,7 @@ bool io_copy(int from, uint64_t from_offset, int to, uint64_t to_offset, uint64_
 
 // Whether some process has the file open for writing. False where that cannot be told.
 bool io_has_writer(const char *path);
+bool io_fd_has_writer(int fd);
 
 // Calls `visit` for each entry but "." and "..", with its S_IFMT type. `dir_fd` may be an O_PATH one.
 typedef void (*DirVisitor)(void *context, const char *name, mode_t type);
