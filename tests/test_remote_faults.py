@@ -191,7 +191,7 @@ print(view[600000])"""
 def test_a_daemon_that_waits_for_a_server_still_ends(mount, mock, site):
     mounted = mount(f"{mock.url}/{pack(site, game())}", "--network-timeout", 600, build="asan")
     mock.fault, before = mock.hang, len(mock.requests)
-    waiting = [start_reader(mounted / "lazy/music.ogg"),
+    waiting = [start_reader(mounted / "lazy/music.ogg", MIB),  # far from what the preload holds locked
                subprocess.Popen([PROGRAMS["plain"], "preload", mounted / "core"]),
                subprocess.Popen([PROGRAMS["plain"], "layers", mounted, "refresh"])]
     eventually(lambda: len(mock.requests) >= before + 3)
