@@ -1,0 +1,6 @@
+$(BUILD)/tests/inject/failing_disk.so: tests/inject/failing_disk.c
+	@mkdir -p $(@D)
+	@echo "CC $<"
+	@$(CC) $(LANGUAGE) $(WARNINGS) -O1 -shared -fPIC -o $@ $<
+
+test: $(BUILD)/tests/inject/failing_disk.so
