@@ -118,7 +118,7 @@ static void check_frames(Store *store, Source *file, Decoder *decoder, int windo
     g_autoptr(GByteArray) whole = g_byte_array_new();
     g_autoptr(GError) fault = NULL, error = NULL;
     const uint8_t *data;
-    size_t length;
+    size_t length = 0;
     while (whole->len < MOST_DECODED && decoder->next(decoder, &data, &length, &fault) && length)
         g_byte_array_append(whole, data, (guint)length);
     bool sound = fault ? strstr(fault->message, "gzip checksum") != NULL : !length;
@@ -129,7 +129,7 @@ static void check_frames(Store *store, Source *file, Decoder *decoder, int windo
     size_t size = MIN(framed->size, whole->len);
     g_autofree char *again = g_malloc(size);
     if (source_read(framed, again, size, 0, PACE_WAIT, &error))
-        g_assert_cmpmem(again, size, whole->data, size);
+        g_assert_true(!size || !memcmp(again, whole->data, size));
     else if (sound) // a decoder may run ahead into damage
         g_assert_no_error(error);
 }
@@ -220,7 +220,7 @@ void fuzz_pages(Store *store, GBytes *input) {
         case 4: pages_discard(&pages, range); break;
         default:
             if (pages_read(&pages, got, range.end - at, at, PACE_WAIT))
-                g_assert_cmpmem(got, range.end - at, download + at, range.end - at);
+                g_assert_true(!memcmp(got, download + at, range.end - at));
             else // or a reader would wait for a download that nobody starts
                 g_assert_true(pages_find_missing(&pages, &range));
         }
