@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import bundlefs, eventually, files_of, make_tar, run
 from remote_tools import (KIB, MIB, RULES, game, mock, nginx, noise, pack, progress_events, publish,  # noqa: F401
                           publish_as, read_at, site)
+from samples import peak_memory
 from servers import compress_openly, ignore_ranges
 
 KINDS = ["release", "packed"]
@@ -268,3 +270,14 @@ def test_failures_name_the_url_and_the_cause(work, nginx, site):
 def test_local_work_does_not_load_libcurl(work, mount):
     mounted = mount(make_tar(work / "a.tar", {"a": b"1"}))
     assert "libcurl" not in run("cat", f"/proc/{mounted.pid}/maps").stdout
+
+
+def test_many_downloads_at_once_stay_within_a_small_cap(mount, nginx, site):
+    files = {f"lazy/{number}": noise(MIB, number) for number in range(24)}
+    publish(site, {**files, "lazy/first": b"1"})
+    shown = mount(f"{nginx.url}/release.json", "--cache-size=4M")
+    assert (shown / "lazy/first").read_bytes() == b"1"
+    loaded = peak_memory(shown.pid)
+    with ThreadPoolExecutor(len(files)) as readers:
+        assert all(readers.map(lambda name: (shown / name).read_bytes() == files[name], files))
+    assert peak_memory(shown.pid) - loaded <= 4 * MIB + 4 * MIB  # the cap, and threads

@@ -31,6 +31,7 @@ typedef struct {
     struct fuse_session *session;
     // Apart, so that a long copy-up or fsync delays no read, and a slow server nothing that is local.
     GThreadPool *readers, *editors, *downloaders;
+    GMutex readers_lock; // keeps downloaders from `readers` once that has ended
     atomic_bool ending;
     bool answers_open, answers_opendir;
     int64_t started;

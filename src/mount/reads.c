@@ -126,6 +126,7 @@ static bool read_file(Request *request, Pace pace, GError **error) {
 static void on_read(fuse_req_t fuse, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *open G_GNUC_UNUSED) {
     Request request = request_new(fuse, id, read_file);
+    request.unfetched = true;
     request.size = size;
     request.offset = (uint64_t)offset;
     launch_record(request.mount->launch, request.node, NULL,

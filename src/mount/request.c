@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "mount/caller.h"
+#include "mount/preload.h"
 #include "mount/push.h"
 #include "mount/warm.h"
 
@@ -45,14 +46,34 @@ static void run_on_disk(void *item, void *context G_GNUC_UNUSED) {
     request_free(request);
 }
 
+// Hundreds of reads may wait for a server, so they wait without a buffer for their reply.
+static bool fetch_range(const Request *request, GError **error) {
+    TreeEntry file;
+    g_autoptr(GArray) spans = source_spans_new();
+    tree_stat(request->mount->tree, request->node, &file);
+    preload_locate(request->mount->tree, &file, request->offset, request->size, spans);
+    return source_get_spans(spans, error);
+}
+
+static bool return_to_readers(Request *request) {
+    Mount *mount = request->mount;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mount->readers_lock);
+    if (mount->readers) g_thread_pool_push(mount->readers, request, NULL);
+    return mount->readers;
+}
+
 static void run_to_end(void *item, void *context G_GNUC_UNUSED) {
     Request *request = item;
     g_autoptr(GError) error = NULL;
     Caller caller = caller_of(request->fuse);
     http_watch(caller_is_dying, &caller);
-    if (!request->handle(request, PACE_WAIT, &error)) reply_error(request, error);
+    bool fetching = request->unfetched;
+    request->unfetched = false;
+    bool ok = !fetching || fetch_range(request, &error),
+         passed_on = ok && fetching && return_to_readers(request);
+    if (!passed_on && !(ok && request->handle(request, PACE_WAIT, &error))) reply_error(request, error);
     http_watch(NULL, NULL);
-    request_free(request);
+    if (!passed_on) request_free(request);
 }
 
 void request_start_workers(Mount *mount) {
@@ -63,7 +84,10 @@ void request_start_workers(Mount *mount) {
 }
 
 void request_stop_workers(Mount *mount) {
-    g_thread_pool_free(mount->readers, false, true);
+    g_mutex_lock(&mount->readers_lock);
+    GThreadPool *readers = g_steal_pointer(&mount->readers);
+    g_mutex_unlock(&mount->readers_lock);
+    g_thread_pool_free(readers, false, true);
     g_thread_pool_free(mount->editors, false, true);
     g_thread_pool_free(mount->downloaders, false, true);
 }

@@ -14,6 +14,7 @@ struct Request {
     Mount *mount;
     RequestHandler handle;
     bool edits;
+    bool unfetched; // a read whose range no worker has downloaded yet
     Node *node, *other;
     const char *name, *other_name;
     const void *data;

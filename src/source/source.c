@@ -19,7 +19,7 @@ static bool check_range(const Source *source, uint64_t offset, uint64_t length, 
                 length, offset, source->size);
 }
 
-static bool get_spans(const GArray *spans, GError **error) {
+bool source_get_spans(const GArray *spans, GError **error) {
     for (guint i = 0; i < spans->len; i++) {
         const Span *span = &g_array_index(spans, Span, i);
         if (!download_get(span->source, (Range){span->offset, span->offset + span->length}, error))
@@ -53,7 +53,7 @@ static bool read_downloading(Source *source, void *buffer, size_t length, uint64
         if (tries > MOST_TRIES)
             return fail(error, EIO, "the disk cache does not keep what is downloaded; raise --disk-quota");
         if (tries > 2) g_usleep((gulong)g_random_int_range(0, tries * TURN_MICROSECONDS));
-        if (!get_spans(spans, error)) return false;
+        if (!source_get_spans(spans, error)) return false;
     }
 }
 

@@ -42,6 +42,8 @@ typedef struct {
 GArray *source_spans_new(void);
 // Appends the ranges of downloads that a read needs, whether or not they have arrived.
 void source_locate(Source *source, uint64_t offset, uint64_t length, GArray *spans);
+// Waits until all of them have arrived.
+bool source_get_spans(const GArray *spans, GError **error);
 
 Source *source_ref(Source *source);
 void source_unref(Source *source);
