@@ -110,7 +110,8 @@ def test_the_cache_follows_a_version_2_cgroup(work, game, limits, capacity):
     script = f"mount --bind {work}/cgroup /proc/$$/cgroup && exec {PROGRAMS['plain']} mount -f {game} {work}/mnt"
     with covering("/sys/fs/cgroup", work / "groups"):
         daemon = subprocess.Popen(["sh", "-c", script])
-        report = eventually(lambda: bundlefs("status", "--prometheus", work / "mnt", status=None).stdout)
+        eventually(lambda: bundlefs("status", work / "mnt", status=None).returncode == 0)
+        report = bundlefs("status", "--prometheus", work / "mnt").stdout
     daemon.terminate()
     daemon.wait(timeout=20)
     assert f'bundlefs_cache_capacity_bytes{{mountpoint="{work}/mnt"}} {capacity}' in report.splitlines()
