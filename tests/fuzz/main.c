@@ -1,14 +1,15 @@
 // FUZZ_TARGET chooses the target.
+#include "base/io.h"
 #include "base/log.h"
 #include "targets.h"
+
+#include <fcntl.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 char *write_file(const char *path, GBytes *bytes) {
-    g_assert_true(disk_cache_prepare(path, NULL));
-    g_assert_true(g_file_set_contents_full(path, g_bytes_get_data(bytes, NULL),
-                                           (gssize)g_bytes_get_size(bytes), G_FILE_SET_CONTENTS_NONE, 0644,
-                                           NULL));
+    g_auto(Fd) fd = disk_cache_create(path, O_WRONLY | O_TRUNC);
+    g_assert_true(io_write(fd, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)));
     return g_canonicalize_filename(path, NULL);
 }
 
