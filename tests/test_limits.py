@@ -14,6 +14,8 @@ from remote_tools import disk_use, mock, publish, site  # noqa: F401
 from samples import GIB, KIB, MIB, archive_of, joined, member, noise, pipe, small_disk
 
 TIB = 1 << 40
+PEAK_MEMORY = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:]); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def capped(*arguments, status=1, memory=128 * MIB, seconds=3, written=64 * MIB, **options):
@@ -63,6 +65,14 @@ def test_members(work):
     many = pipe(["zstd"], header(b"a\0") * 100_000) * 200
     (work / "a.zst").write_bytes(many + pipe(["zstd"], header(b"a\0") + header(b"TRAILER!!!\0") + bytes(1)))
     assert "more members than the limit of 20000000" in capped("ls", work / "a.zst", memory=192 * MIB, seconds=40)
+
+
+def test_a_cpio_header(work):
+    header = b"070701" + b"%08x" * 13 % (1, 0o100644, 0, 0, 1, 0, 0, 0, 0, 0, 0, 2 * GIB - 2, 0)
+    (work / "a.zst").write_bytes(pipe(["zstd"], header) + pipe(["zstd"], bytes(16 * MIB)) * 128)
+    # libarchive asks for all of the memory at once, and must not get to fill it.
+    result = run("/usr/bin/python3", "-c", PEAK_MEMORY, PROGRAMS["plain"], "ls", work / "a.zst")
+    assert "longer than the limit of 16 MiB" in result.stderr and int(result.stdout) * KIB < 128 * MIB
 
 
 def test_a_window(work):

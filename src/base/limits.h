@@ -54,3 +54,5 @@
 // less than tenfold. Bombs shrink a millionfold, and their zeros would never fill a quota.
 #define LIMIT_IMPORT (16 * GIB)
 #define LIMIT_IMPORT_RATIO 1000
+// libarchive holds a cpio header in memory, with a name and a link's target of any stated size.
+#define LIMIT_CPIO_HEADER (16 * MIB)

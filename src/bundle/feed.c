@@ -25,6 +25,7 @@ struct Feed {
     uint64_t position;
     uint64_t data_end; // just after the last byte seen that is not zero
     uint64_t ignored_end;
+    uint64_t header_limit; // where a cpio header must have ended; 0 outside headers
     size_t step;
     uint8_t buffer[LARGEST_READ];
 };
@@ -89,9 +90,12 @@ static bool next(Feed *feed, const uint8_t **data, size_t *length, GError **erro
     return true;
 }
 
-static la_ssize_t on_read(struct archive *archive G_GNUC_UNUSED, void *context, const void **data) {
+static la_ssize_t on_read(struct archive *archive, void *context, const void **data) {
     Feed *feed = context;
     size_t length;
+    if (!feed->error && feed->header_limit && feed->position > feed->header_limit &&
+        (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_CPIO)
+        error_set(&feed->error, EIO, "damaged: it is longer than the limit of 16 MiB");
     return !feed->error && next(feed, (const uint8_t **)data, &length, &feed->error) ? (la_ssize_t)length
                                                                                      : -1;
 }
@@ -121,6 +125,13 @@ int feed_open(Feed *feed, struct archive *archive, bool in_place) {
         archive_read_set_seek_callback(archive, on_seek);
     }
     return archive_read_open1(archive);
+}
+
+int feed_next_header(Feed *feed, struct archive *archive, struct archive_entry **entry) {
+    feed->header_limit = feed->position + LIMIT_CPIO_HEADER;
+    int result = archive_read_next_header(archive, entry);
+    feed->header_limit = 0;
+    return result;
 }
 
 void feed_ignore_until(Feed *feed, uint64_t offset) {

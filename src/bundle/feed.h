@@ -11,6 +11,8 @@ typedef struct Feed Feed;
 Feed *feed_new(Store *store, Source *file, int windows_fd, Progress *progress, GError **error);
 // With `in_place`, reading fails as soon as the compression turns out not to allow random access.
 int feed_open(Feed *feed, struct archive *archive, bool in_place);
+// archive_read_next_header, within the limit on a header's size.
+int feed_next_header(Feed *feed, struct archive *archive, struct archive_entry **entry);
 // Says that nobody will look at the bytes before `offset`, which then need not be read.
 void feed_ignore_until(Feed *feed, uint64_t offset);
 // Reads on from the end of the archive, so that every checksum is checked.

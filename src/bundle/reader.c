@@ -65,7 +65,7 @@ static bool preview_start(Preview *preview, const Scan *scan, bool in_place, Pro
 }
 
 static bool preview_next(const Preview *preview, struct archive_entry **entry) {
-    int result = archive_read_next_header(preview->archive, entry);
+    int result = feed_next_header(preview->feed, preview->archive, entry);
     return result == ARCHIVE_OK || result == ARCHIVE_WARN;
 }
 
@@ -91,6 +91,7 @@ bool reader_check_limits(const Scan *scan, bool importing, Progress *progress, G
             return fail(error, E2BIG, "there are more members than the limit of %d", LIMIT_MEMBERS);
         if (importing && !feed_check_import_size(scan->file, bytes += reader_data_size(entry), error))
             return false;
+        if (archive_read_data_skip(preview.archive) != ARCHIVE_OK) break;
     }
     return true;
 }

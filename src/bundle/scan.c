@@ -303,7 +303,7 @@ static int read_header(Scanner *scanner, struct archive_entry **entry) {
     bool watched =
         scanner->import && (!scanner->members || archive_format(scanner->archive) == ARCHIVE_FORMAT_7ZIP);
     int64_t heap = watched ? window_heap_size() : 0;
-    int result = archive_read_next_header(scanner->archive, entry);
+    int result = feed_next_header(scanner->feed, scanner->archive, entry);
     if (watched && result == ARCHIVE_OK && archive_format(scanner->archive) == ARCHIVE_FORMAT_7ZIP &&
         S_ISLNK(archive_entry_filetype(*entry)))
         note_window(scanner, heap);
