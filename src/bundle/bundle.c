@@ -3,6 +3,7 @@
 #include "base/draft.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "bundle/import.h"
 #include "bundle/record.h"
 #include "bundle/release.h"
 #include "bundle/scan.h"
@@ -52,7 +53,7 @@ static bool import(const Scan *scan, const char *path, Record *record, GError **
     if (!index) return false;
     return (record_finish(record, draft.fd, index, &status, true, error) &&
             draft_replace(&draft, path, false, error)) ||
-           scan_fail_import(scan, error);
+           import_fail_write(scan->store, error);
 }
 
 // A cache directory that is missing or cannot be written costs only time: the record then stays in memory.

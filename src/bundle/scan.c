@@ -1,9 +1,8 @@
 #include "bundle/scan.h"
 
 #include "base/limits.h"
-#include "base/text.h"
 #include "bundle/feed.h"
-#include "bundle/frame_writer.h"
+#include "bundle/import.h"
 #include "bundle/index_builder.h"
 #include "bundle/reader.h"
 #include "bundle/tar_header.h"
@@ -13,9 +12,6 @@
 #include <locale.h>
 #include <string.h>
 
-#define IMPORT_LEVEL 1
-#define ROOM_FOR_TWO_COMPRESSORS (32 * MIB)
-#define QUOTA_CHECK_STEP (4 * MIB)
 // Up to this many members, an index is small enough to be made and thrown away.
 #define MEMBERS_UNCOUNTED 1000000
 // An archive that expands more than this may be a bomb.
@@ -31,13 +27,7 @@ typedef struct {
     uint64_t members, member_end;
     bool limits_checked;
     IndexHeader facts;
-
-    FrameWriter *import; // NULL when scanning in place
-    int import_fd;
-    uint64_t quota_checked_at;
-    Window window;         // of the decoder inside the format, if it has one
-    int64_t window_size;   // as allocated
-    uint64_t window_start; // the import's position when it was
+    Import *import; // NULL when scanning in place
 } Scanner;
 
 static bool fail_archive(const Scanner *scanner, GError **error) {
@@ -45,11 +35,6 @@ static bool fail_archive(const Scanner *scanner, GError **error) {
     if (cause) return fail(error, error_code(cause), "%s", cause->message);
     const char *text = archive_error_string(scanner->archive);
     return fail(error, EIO, "damaged or truncated%s%s", text ? ": " : "", text ? text : "");
-}
-
-bool scan_fail_import(const Scan *scan, GError **error) {
-    return fail_within(error, "its import needs room in %s, or another --cache-dir: ",
-                       disk_cache_directory(scan->store->disk));
 }
 
 static uint64_t position(const Scanner *scanner) {
@@ -78,12 +63,6 @@ static uint64_t extents_end(const GArray *extents) {
     return last ? last->offset + last->length : 0;
 }
 
-static void note_window(Scanner *scanner, int64_t heap_before) {
-    int64_t step = window_heap_step(heap_before);
-    scanner->window_size = MAX(scanner->window_size + step, 0);
-    if (step) scanner->window_start = frame_writer_position(scanner->import);
-}
-
 // Hands each run of a member's data to `take`, with its offset in the member.
 static bool read_data(Scanner *scanner, bool (*take)(Scanner *, const void *, Extent, GError **),
                       GError **error) {
@@ -93,7 +72,7 @@ static bool read_data(Scanner *scanner, bool (*take)(Scanner *, const void *, Ex
     for (bool watched = scanner->import && reader_may_have_window(scanner->archive);;) {
         int64_t heap = watched ? window_heap_size() : 0;
         int result = archive_read_data_block(scanner->archive, &data, &length, &offset);
-        if (watched) note_window(scanner, heap);
+        if (watched) import_note_heap(scanner->import, heap);
         if (result == ARCHIVE_EOF) return true;
         if (result != ARCHIVE_OK) return fail_archive(scanner, error);
         if (!take(scanner, data, (Extent){(uint64_t)offset, length}, error)) return false;
@@ -142,43 +121,21 @@ static bool locate_data(Scanner *scanner, struct archive_entry *entry, Member *m
            fail(error, EIO, "its size does not match its data");
 }
 
-static bool check_quota(Scanner *scanner, uint64_t position, GError **error) {
-    if (position - scanner->quota_checked_at < QUOTA_CHECK_STEP) return true;
-    scanner->quota_checked_at = position;
-    uint64_t quota = disk_cache_quota(scanner->scan->store->disk);
-    struct stat status;
-    if (fstat(scanner->import_fd, &status) || (uint64_t)status.st_size <= quota) return true;
-    g_autofree char *size = text_format_size(quota);
-    return fail(error, EDQUOT,
-                "it must be imported, and does not fit the disk quota of %s; raise --disk-quota", size);
-}
-
-// A small file touches little of a large window.
-static bool check_window(Scanner *scanner, uint64_t position, GError **error) {
-    uint64_t size = (uint64_t)scanner->window_size;
-    return window_reserve(&scanner->window, scanner->scan->store->blocks,
-                          MIN(position - scanner->window_start, size), size, error);
-}
-
 static bool import_run(Scanner *scanner, const void *data, Extent run, GError **error) {
-    run.at = frame_writer_position(scanner->import);
-    return feed_check_import_size(scanner->scan->file, run.at, error) &&
-           check_quota(scanner, run.at, error) && check_window(scanner, run.at + run.length, error) &&
-           add_extent(scanner, run, error) &&
-           (frame_writer_write(scanner->import, data, run.length, error) ||
-            scan_fail_import(scanner->scan, error));
+    run.at = import_position(scanner->import);
+    return add_extent(scanner, run, error) && import_write(scanner->import, data, run.length, error);
 }
 
 static bool import_data(Scanner *scanner, struct archive_entry *entry, Member *member, GError **error) {
     if (!S_ISREG(member->mode))
         return archive_read_data_skip(scanner->archive) == ARCHIVE_OK || fail_archive(scanner, error);
-    frame_writer_align(scanner->import, member->size);
-    member->at = frame_writer_position(scanner->import);
-    if (archive_format(scanner->archive) == ARCHIVE_FORMAT_ZIP) scanner->window_start = member->at;
+    import_start_member(scanner->import, member->size,
+                        archive_format(scanner->archive) == ARCHIVE_FORMAT_ZIP);
+    member->at = import_position(scanner->import);
     if (!feed_check_import_size(scanner->scan->file, member->at + reader_data_size(entry), error) ||
         !read_data(scanner, import_run, error))
         return false;
-    uint64_t stored = frame_writer_position(scanner->import) - member->at;
+    uint64_t stored = import_position(scanner->import) - member->at;
     if (!archive_entry_size_is_set(entry)) member->size = stored;
     member->link_has_data = stored && !is_tar(scanner);
     if (stored != member->size) member->extents = scanner->extents;
@@ -292,7 +249,7 @@ static bool look_ahead(Scanner *scanner, struct archive_entry *entry, GError **e
         (double)scanner->members * (double)size >= (double)feed_consumed(scanner->feed) * LIMIT_MEMBERS * 0.9;
     // Behind a decoder, reaching the next header costs as much as importing.
     bool large = scanner->import && !feed_decoder(scanner->feed) &&
-                 (frame_writer_position(scanner->import) + reader_data_size(entry)) / USUAL_RATIO > size;
+                 (import_position(scanner->import) + reader_data_size(entry)) / USUAL_RATIO > size;
     scanner->limits_checked = many || large;
     return !scanner->limits_checked ||
            reader_check_limits(scanner->scan, scanner->import, scanner->progress, error);
@@ -306,7 +263,7 @@ static int read_header(Scanner *scanner, struct archive_entry **entry) {
     int result = feed_next_header(scanner->feed, scanner->archive, entry);
     if (watched && result == ARCHIVE_OK && archive_format(scanner->archive) == ARCHIVE_FORMAT_7ZIP &&
         S_ISLNK(archive_entry_filetype(*entry)))
-        note_window(scanner, heap);
+        import_note_heap(scanner->import, heap);
     return result;
 }
 
@@ -346,11 +303,9 @@ static GBytes *finish(Scanner *scanner, GError **error) {
     const Decoder *decoder = feed_decoder(scanner->feed);
     g_autoptr(GBytes) frames = NULL;
     if (scanner->import) {
-        if (!(frames = frame_writer_finish(scanner->import, error)) &&
-            !scan_fail_import(scanner->scan, error))
-            return NULL;
+        if (!(frames = import_finish(scanner->import, error))) return NULL;
         scanner->facts.codec = CODEC_ZSTD;
-        scanner->facts.data_size = frame_writer_position(scanner->import);
+        scanner->facts.data_size = import_position(scanner->import);
     } else {
         if (decoder) frames = g_bytes_new_static(decoder->frames->data, decoder->frames->len * sizeof(Frame));
         scanner->facts.codec = (uint16_t)(decoder ? decoder->codec : CODEC_NONE);
@@ -359,7 +314,7 @@ static GBytes *finish(Scanner *scanner, GError **error) {
     return index_builder_finish(scanner->builder, scanner->facts, frames);
 }
 
-static GBytes *run(const Scan *scan, int fd, FrameWriter *import, GError **error) {
+static GBytes *run(const Scan *scan, int windows_fd, Import *import, GError **error) {
     // libarchive's tar reader keeps counters in static variables.
     static GMutex one_at_a_time;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&one_at_a_time);
@@ -368,17 +323,15 @@ static GBytes *run(const Scan *scan, int fd, FrameWriter *import, GError **error
     g_autoptr(Progress) progress =
         progress_new(scan->store->progress, import ? "importing" : "indexing", scan->label, scan->file->size);
     bool utf8 = import && reader_wants_utf8(scan, progress);
-    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, import ? -1 : fd, progress, error);
+    g_autoptr(Feed) feed = feed_new(scan->store, scan->file, windows_fd, progress, error);
     if (!feed) return NULL;
     g_autoptr(IndexBuilder) builder = index_builder_new(scan->implied_mtime, false);
     g_autoptr(GArray) extents = g_array_new(false, false, sizeof(Extent));
     locale_t locale = utf8 ? newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) : NULL;
     locale_t outer = uselocale(locale);
-    Scanner scanner = {scan,    feed,     reader_new(scan->file), builder,
-                       extents, progress, .import = import,       .import_fd = fd};
+    Scanner scanner = {scan, feed, reader_new(scan->file), builder, extents, progress, .import = import};
     bool ok = read_members(&scanner, error);
     archive_read_free(scanner.archive);
-    window_clear(&scanner.window);
     uselocale(outer);
     if (locale) freelocale(locale);
     return ok ? finish(&scanner, error) : NULL;
@@ -389,8 +342,6 @@ GBytes *scan_in_place(const Scan *scan, int fd, GError **error) {
 }
 
 GBytes *scan_import(const Scan *scan, int fd, GError **error) {
-    // One thread decodes, which two that compress keep up with.
-    unsigned threads = block_cache_stats(scan->store->blocks).capacity < ROOM_FOR_TWO_COMPRESSORS ? 1 : 2;
-    g_autoptr(FrameWriter) import = frame_writer_new(fd, &(FrameOptions){CODEC_ZSTD, IMPORT_LEVEL, threads});
-    return run(scan, fd, import, error);
+    g_autoptr(Import) import = import_new(scan->store, scan->file, fd);
+    return run(scan, -1, import, error);
 }

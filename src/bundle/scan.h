@@ -18,5 +18,3 @@ typedef struct {
 GBytes *scan_in_place(const Scan *scan, int fd, GError **error);
 // Writes the members' bytes to `fd` as zstd frames, and indexes those.
 GBytes *scan_import(const Scan *scan, int fd, GError **error);
-// Adds where an import goes to the error of a write that failed.
-bool scan_fail_import(const Scan *scan, GError **error);
