@@ -9,7 +9,6 @@
 
 #include "base/clock.h"
 
-#include <signal.h>
 #include <sys/inotify.h>
 
 // Inspections wait for a pause in the use of files, but not for ever.
@@ -99,14 +98,6 @@ static void report_change(Tree *tree, Node *node, unsigned hints) {
     }
 }
 
-// Linux refuses a read lease on a file that is open for writing, which a mapping keeps it.
-static bool has_writer(int fd) {
-    fcntl(fd, F_SETSIG, SIGURG); // sent if a writer comes meanwhile; unlike SIGIO, it is ignored
-    if (fcntl(fd, F_SETLEASE, F_RDLCK)) return errno == EAGAIN && !io_is_remote(fd);
-    fcntl(fd, F_SETLEASE, F_UNLCK);
-    return false;
-}
-
 static FdLease lease_to_check(Tree *tree, Node *node) {
     const FileWatch *watch = &node->file->watch;
     return disk_file_open(tree, node, watch->has_pages || watch->has_writer ? ACCESS_READ : ACCESS_PATH);
@@ -126,7 +117,8 @@ static void check(Tree *tree, Node *node, int fd) {
     }
     if (file->access != ACCESS_READ) return; // if we are a writer, it is inspected when we cease to be
     bool had_writer = watch->has_writer;
-    watch->has_writer = has_writer(fd);
+    // A mapping keeps its file open. A network filesystem gives the same answer when it just cannot tell.
+    watch->has_writer = io_fd_has_writer(fd) && !io_is_remote(fd);
     if (watch->has_pages && (had_writer || watch->has_writer)) drop_pages(tree, node);
 }
 
