@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness import bundlefs, eventually, files_of, make_folder, make_tar, run, snapshot
-from overlay_tools import (AT_FDCWD, LIBC, OPAQUE, Inotify, both_kinds_of_open, checked, forbid_watches, save, settle,
-                           swap_bundle, watch)
+from overlay_tools import (AT_FDCWD, LIBC, OPAQUE, Inotify, as_user, both_kinds_of_open, checked, forbid_watches, save,
+                           settle, swap_bundle, watch)
 
 GAME = {"art/a": b"old a", "art/b": b"old b", "art/deep/c": b"old c", "top": b"top"}
 
@@ -258,6 +258,17 @@ def test_a_read_only_mount_raises_events_and_stays_read_only(work, mount):
     with pytest.raises(OSError, match=os.strerror(errno.EROFS)):
         open(game / "top", "r+b")
     game.unmount()
+
+
+def test_an_ordinary_user_gets_events_from_a_read_only_run(work):
+    def action():
+        make_folder(work / "layer", {})
+        script = """inotifywait --timeout 30 --event create --format %f mnt 2>&1 |
+                    while read -r line; do case $line in Watches*) touch layer/new ;; new) echo heard ;; esac; done"""
+        heard = bundlefs("run", make_tar(work / "game.tar", GAME), "layer", "mnt", "--", "sh", "-c", script)
+        assert heard.stdout == "heard\n"
+
+    as_user(work, action)
 
 
 def test_a_file_gets_a_new_time_with_each_swap_that_changes_it(work, game):
