@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import time
@@ -176,6 +177,7 @@ def main():
     parser.add_argument("--rows", default="", help="a regular expression for the rows to run")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemon is ended too
     for assets in arguments.assets:
         with workplace() as work:
             os.chdir(work)
