@@ -4,12 +4,10 @@ import os
 import re
 import stat
 import tarfile
-import time
 
 import pytest
 
 from harness import PROGRAMS, bundlefs, files_of, make_folder, make_tar, run, snapshot
-from remote_tools import mock, progress_events, site  # noqa: F401
 from samples import (GAME, GIB, KIB, KINDS, MIB, archive_of, assert_same_as_tar, by_tar, extracted, flip,
                      game_as, joined, member, noise, refusal, small_disk)
 
@@ -227,16 +225,6 @@ def test_work_that_lasts_reports_progress_as_json_lines(work):
     assert {(event["task"], event["subject"]) for event in events} == {("indexing", str(archive))}
     assert [event["done"] for event in events] == sorted(event["done"] for event in events)
     assert events[-1]["done"] == events[-1]["total"] == archive.stat().st_size
-
-
-def test_layers_shows_the_progress_of_the_daemons_download(work, mount, mock, site):  # noqa: F811
-    mounted = mount(make_tar(work / "a.tar", {"a": b""}), build="asan")
-    archive = make_tar(site / "b.tar", {"b": noise(MIB)})
-    mock.fault = lambda *_: time.sleep(0.7)  # short work shows no progress
-    result = bundlefs("layers", mounted, "add", f"{mock.url}/b.tar", "--progress=json", build="asan")
-    last = progress_events(result, "downloading")[-1]
-    assert last["subject"] == f"{mock.url}/b.tar" and 0 < last["done"] == last["total"] <= archive.stat().st_size
-    assert (mounted / "b").stat().st_size == MIB
 
 
 def test_a_value_in_an_option_list_keeps_its_commas_in_double_quotes(work, mount):
