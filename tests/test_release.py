@@ -298,15 +298,16 @@ def test_a_tar_whose_first_name_starts_with_a_brace_is_no_manifest(work):
     assert bundlefs("cat", make_tar(work / "release.json", {"{a}": b"a"}), "{a}").stdout == "a"
 
 
-def test_starting_to_encrypt_removes_the_clear_copies_and_keeps_other_earlier_bundles(work):
+def test_starting_to_encrypt_fails_until_the_clear_copies_are_pruned(work):
     project = Project(work, {"script/finale": b"the butler", "art/x": b"old"})
     project.build()
-    earlier = {bundle["name"]: bundle["file"] for bundle in project.bundles()}
-    (project.root / "art/x").write_bytes(b"new")
+    earlier = files_of(project.out).keys()
     project.set_rules("rules: [{path: ., pack: collect, label: folder-path}, {path: script, encrypt: true}]")
     project.run("keygen", "-o", "key")
-    result = project.build("--key-file", "key")
-    assert "what is now encrypted: 1" in result.stderr and "earlier releases: 1 kept" in result.stdout
-    manifest = json.loads(project.release.read_text())
-    current = {file["file"] for file in [manifest["catalogue"], *manifest["bundles"]]}
-    assert files_of(project.out).keys() == current | {"release.json", earlier["art"]}
+    message = project.build("--key-file", "key", status=1).stderr
+    assert "'script/finale' in clear" in message and "--prune" in message
+    assert earlier <= files_of(project.out).keys()
+    project.build("--key-file", "key", "--prune")
+    assert not any(b"finale" in data or b"butler" in data for data in files_of(project.out).values())
+    (project.root / "art/x").write_bytes(b"new")
+    assert "earlier releases: 2 kept" in project.build("--key-file", "key").stdout

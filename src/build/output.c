@@ -31,7 +31,7 @@ struct Output {
     GArray *staged;
 };
 
-static const char *const extensions[] = {OUTPUT_CLEAR, ".sealed", OUTPUT_CATALOGUE, NULL};
+static const char *const extensions[] = {OUTPUT_CLEAR, ".sealed", ".catalogue", NULL};
 
 char *output_name(const ReleaseFile *file) {
     return g_strdup_printf(FILES_FOLDER "/%.*s%s", NAME_DIGITS, sha256_format(&file->sha256).text,

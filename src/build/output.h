@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #define OUTPUT_CLEAR ".tar.zst"
-#define OUTPUT_CATALOGUE ".catalogue"
 
 typedef struct Output Output;
 
