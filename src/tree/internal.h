@@ -395,7 +395,7 @@ typedef struct {
     bool widened, keep_times;
 } LooseDir;
 
-// Needs no lock. The descriptor stays the caller's.
+// The descriptor stays the caller's.
 LooseDir loose_enter_fd(int fd);
 // These leave the cause in errno.
 bool loose_enter(Tree *tree, Branch *branch, bool keep_times, LooseDir *entered);

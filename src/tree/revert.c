@@ -10,6 +10,7 @@
 #include <string.h>
 
 typedef struct {
+    Tree *tree; // locked while a directory's mode is widened, or it could be put back too soon
     Tree *lower;
     bool ignore_case, force;
 } Reverter;
@@ -78,10 +79,11 @@ static bool check_has_lower(const Reverter *reverter, const char *path, mode_t t
     return fail(error, EEXIST, "%s exists only in the loose directory; --force deletes it", path);
 }
 
-static bool remove_entry(int dir_fd, const FolderEntry *entry, GError **error) {
+static bool remove_entry(const Reverter *reverter, int dir_fd, const FolderEntry *entry, GError **error) {
     const char *name = path_name(entry->path);
     g_autofree char *parents = g_strndup(entry->path, (size_t)MAX(name - entry->path - 1, 0));
     g_auto(Fd) parent = io_open_beneath(dir_fd, parents);
+    TREE_LOCKED(reverter->tree);
     g_auto(LooseDir) entered = parent >= 0 ? loose_enter_fd(parent) : (LooseDir){0};
     return (parent >= 0 && !unlinkat(parent, name, S_ISDIR(entry->type) ? AT_REMOVEDIR : 0)) ||
            errno == ENOENT || fail_errno(error, "cannot remove %s", entry->path);
@@ -97,15 +99,16 @@ static bool empty_directory(const Reverter *reverter, int fd, const char *path, 
     for (guint i = entries ? entries->len : 0; i--;) {
         const FolderEntry *entry = entries->pdata[i];
         g_autofree char *whole = path_join(path, entry->path);
-        if (!(really ? remove_entry(fd, entry, error) : check_has_lower(reverter, whole, entry->type, error)))
+        if (!(really ? remove_entry(reverter, fd, entry, error)
+                     : check_has_lower(reverter, whole, entry->type, error)))
             return false;
     }
     return entries;
 }
 
-static bool remove_all(int dir_fd, const GPtrArray *entries, GError **error) {
+static bool remove_all(const Reverter *reverter, int dir_fd, const GPtrArray *entries, GError **error) {
     for (guint i = 0; i < entries->len; i++)
-        if (!remove_entry(dir_fd, entries->pdata[i], error)) return false;
+        if (!remove_entry(reverter, dir_fd, entries->pdata[i], error)) return false;
     return true;
 }
 
@@ -117,7 +120,8 @@ static bool drop_name(const Reverter *reverter, int dir_fd, const Match *match, 
         g_auto(Fd) fd = S_ISDIR(entry->type) ? open_child(dir_fd, entry->path) : -1;
         if (S_ISDIR(entry->type) && !empty_directory(reverter, fd, path, really, error)) return false;
     }
-    return !really || (remove_all(dir_fd, match->markers, error) && remove_all(dir_fd, match->real, error));
+    return !really || (remove_all(reverter, dir_fd, match->markers, error) &&
+                       remove_all(reverter, dir_fd, match->real, error));
 }
 
 // Hides a directory's lower entries one by one, so that what hides them all can go and one can come back.
@@ -127,6 +131,7 @@ static bool mark_each(const Reverter *reverter, int fd, const char *path, GError
     if (!tree_resolve(reverter->lower, path, false, &directory, error)) return false;
     bool ok = tree_listing_read(&listing, reverter->lower, directory.node, error);
     tree_forget(reverter->lower, directory.node, 1);
+    TREE_LOCKED(reverter->tree);
     g_auto(LooseDir) entered = loose_enter_fd(fd);
     for (guint i = 0; ok && i < listing.children->len; i++) {
         g_autofree char *marker = marker_for(g_array_index(listing.children, TreeChild, i).name);
@@ -134,6 +139,12 @@ static bool mark_each(const Reverter *reverter, int fd, const char *path, GError
     }
     return ok && (!unlinkat(fd, MARKER_OPAQUE, 0) || errno == ENOENT ||
                   fail_errno(error, "cannot remove a marker"));
+}
+
+static bool make_directory(const Reverter *reverter, int dir_fd, const char *name, mode_t mode) {
+    TREE_LOCKED(reverter->tree);
+    g_auto(LooseDir) entered = loose_enter_fd(dir_fd);
+    return !mkdirat(dir_fd, name, mode & 07777);
 }
 
 static bool revert_under(const Reverter *reverter, int dir_fd, const char *parent, char **names, bool really,
@@ -149,14 +160,13 @@ static bool revert_under(const Reverter *reverter, int dir_fd, const char *paren
     if (real && !S_ISDIR(real->type))
         return fail(error, ENOTDIR, "%s is now a file; revert that instead", path);
     if (!real && !(really && restoring && match.markers->len)) return true;
-    g_auto(LooseDir) entered = real ? (LooseDir){0} : loose_enter_fd(dir_fd);
-    if (!real && mkdirat(dir_fd, *names, lower_mode(reverter, path) & 07777))
+    if (!real && !make_directory(reverter, dir_fd, *names, lower_mode(reverter, path)))
         return fail_errno(error, "cannot create %s", path);
     g_auto(Fd) fd = open_child(dir_fd, real ? real->path : *names);
     if (fd < 0) return fail_errno(error, "cannot open %s", path);
     bool hides_all = match.markers->len || !faccessat(fd, MARKER_OPAQUE, F_OK, AT_SYMLINK_NOFOLLOW);
     if (really && restoring && hides_all &&
-        !(mark_each(reverter, fd, path, error) && remove_all(dir_fd, match.markers, error)))
+        !(mark_each(reverter, fd, path, error) && remove_all(reverter, dir_fd, match.markers, error)))
         return false;
     return revert_under(reverter, fd, path, names + 1, really, error);
 }
@@ -166,7 +176,7 @@ bool tree_revert(Tree *tree, const char *path, bool force, GError **error) {
     g_autoptr(GPtrArray) stack = tree_stack(tree), lower_stack = layer_stack_without_loose(stack);
     g_autoptr(Tree) lower = tree_new_like(tree, lower_stack, error);
     if (!lower) return false;
-    Reverter reverter = {lower, tree->options.ignore_case, force};
+    Reverter reverter = {tree, lower, tree->options.ignore_case, force};
     TreeEntry shown;
     if (!lower_mode(&reverter, path)) {
         if (!tree_resolve(tree, path, false, &shown, error)) return false;
