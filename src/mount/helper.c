@@ -95,10 +95,6 @@ bool helper_await(Helper *helper, Channel channel) {
     return false;
 }
 
-bool helper_has_finished_one(const Helper *helper, Channel channel) {
-    return is_readable(helper->channels[channel], 0);
-}
-
 void helper_guard(Helper *helper, int fuse_fd) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fuse_fd)] = "";
     struct msghdr message = {.msg_iov = &(struct iovec){"", 1},

@@ -45,7 +45,6 @@ bool helper_made(const Helper *helper, Channel channel, fuse_req_t fuse);
 // Tasks on a channel end in order. Both fail once the helper is dead; one that hangs is killed.
 bool helper_send(Helper *helper, Channel channel, const Task *task);
 bool helper_await(Helper *helper, Channel channel);
-bool helper_has_finished_one(const Helper *helper, Channel channel);
 
 // Until the flag is set, no wait counts as a hang: a long copy-up may hold the lock of a task's directory.
 void helper_bear_with(Helper *helper, const atomic_bool *ending);
