@@ -26,6 +26,7 @@ SAMPLES = 60
 # How much the last third of the run may lie above the middle one, by their medians.
 GROWTH = {"daemon MiB": 2, "helper MiB": 0.5, "daemon descriptors": 100, "helper descriptors": 3, "daemon threads": 6,
           "inotify watches": 100}
+KEPT_AT_REST = 10
 
 
 def content_of(name, version, size):
@@ -200,6 +201,7 @@ def test_soak(work, mount, pytestconfig):
                  work / "swapped.tar.zst", "--loose", work / "loose", "--cache-size", "4M",
                  build=pytestconfig.getoption("--soak-build"))
 
+    at_start = take_sample(game)
     stop, actors = multiprocessing.RawValue(ctypes.c_bool), []
     for actor, *more in [[reader], [reader], [writer, "written0"], [writer, "written1"], [replacer], [editor],
                          [swapper], [reclaimer]]:
@@ -224,16 +226,23 @@ def test_soak(work, mount, pytestconfig):
         process.join(HANG_SECONDS)
         assert process.exitcode == 0, f"the {process.name} failed or hangs"
 
-    status = game.status()
+    bundlefs("revert", "--force", game)
+    time.sleep(1)  # for the last events, and the end of the last batch of copies
+    game.forget()
+    time.sleep(1)
+    at_rest, status = take_sample(game), game.status()
     print(f"\n{seconds} s: " + ", ".join(f"{process.name} {steps.value:,}" for process, steps in actors))
     print(", ".join(f"{key} {status[key]:,}" for key in ["requests", "events", "bytes_served", "bytes_written"]))
-    print("| Median | First third | Second | Last | Peak |\n|---|---|---|---|---|")
+    print("| | At the start | Median of the first third | Second | Last | Peak | At rest |\n" + "|---" * 7 + "|")
     grown = []
     for key, allowed in GROWTH.items():
         values = [sample[key] for sample in samples]
         thirds = [statistics.median(values[start:start + SAMPLES // 3]) for start in range(0, SAMPLES, SAMPLES // 3)]
-        print(f"| {key} | " + " | ".join(f"{value:.1f}" for value in [*thirds, max(values)]) + " |")
+        row = [at_start[key], *thirds, max(values), at_rest[key]]
+        print(f"| {key} | " + " | ".join(f"{value:.1f}" for value in row) + " |")
         grown += [key] * (thirds[2] - thirds[1] > allowed)
     assert not grown or game.build != "plain"  # a sanitizer holds on to what is freed
+    # Counts swing with the work, which could hide a slow leak. At rest it would show.
+    assert all(at_rest[key] <= at_start[key] + KEPT_AT_REST for key in ["daemon descriptors", "inotify watches"])
     assert status["helper_running"] and not status["io_errors"]
     game.unmount()
