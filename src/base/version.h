@@ -1,3 +1,3 @@
 #pragma once
 
-#define BUNDLEFS_VERSION "0.1.0"
+#define BUNDLEFS_VERSION "0.2.0"
