@@ -10,7 +10,7 @@ from pathlib import Path
 from measure import cpu_seconds, daemons_of, enter_mount_namespace, mounted, scratch
 from peers import prepare, run_row
 
-RUNS = 3
+RUNS = 7
 SETTINGS = {"default": [], "both off": ["--no-polling", "--no-warming"]}
 
 
@@ -37,14 +37,16 @@ def worst_delay(mnt):
     return worst * 1000
 
 
-def measure(work, archive, row, options):
-    samples = []
+def measure(work, archive, row):
+    """The settings take turns, since the scheduler's choices last for seconds."""
+    samples = {name: [] for name in SETTINGS}
     for _ in range(RUNS):
-        with mounted(work, archive, *options) as mnt:
-            daemons = daemons_of(mnt)
-            before = cpu_seconds(daemons)
-            samples.append((run_row(row, mnt, work)[0], cpu_seconds(daemons) - before))
-    return "{:8.3f} ({:5.3f})".format(*map(statistics.median, zip(*samples)))
+        for name, options in SETTINGS.items():
+            with mounted(work, archive, *options) as mnt:
+                daemons = daemons_of(mnt)
+                before = cpu_seconds(daemons)
+                samples[name].append((run_row(row, mnt, work)[0], cpu_seconds(daemons) - before))
+    return ["{:8.3f} ({:5.3f})".format(*map(statistics.median, zip(*runs))) for runs in samples.values()]
 
 
 def main():
@@ -55,7 +57,7 @@ def main():
         for label, load in [("quiet", contextlib.nullcontext), ("busy", every_core_busy)]:
             for row in ["walk", "probe", "load"]:
                 with load():
-                    cells = [measure(work, archive, row, options) for options in SETTINGS.values()]
+                    cells = measure(work, archive, row)
                 print(f"{row + ', ' + label:22}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
         delays = []
         for options in SETTINGS.values():
