@@ -9,15 +9,14 @@
 typedef struct {
     const Index *index;
     const Inventory *inventory;
-    char *found;
+    const char *bundle;
 } Search;
 
-static bool stays_clear(void *context, uint32_t entry, const char *path, GError **error G_GNUC_UNUSED) {
-    Search *search = context;
-    if (!S_ISDIR(search->index->entries[entry].mode) &&
-        asset_setting(inventory_nearest(search->inventory, path), SETTING_ENCRYPT))
-        search->found = g_strdup(path);
-    return !search->found;
+static bool stays_clear(void *context, uint32_t entry, const char *path, GError **error) {
+    const Search *search = context;
+    return S_ISDIR(search->index->entries[entry].mode) ||
+           !asset_setting(inventory_nearest(search->inventory, path), SETTING_ENCRYPT) ||
+           fail(error, EEXIST, "%s holds '%s' in clear", search->bundle, path);
 }
 
 static bool check_gives_nothing_away(Store *store, const char *path, const Inventory *inventory,
@@ -27,10 +26,7 @@ static bool check_gives_nothing_away(Store *store, const char *path, const Inven
     g_auto(Index) index = {0};
     if (!file || !trailer_read(file, &bytes, NULL) || !bytes || !index_open(&index, bytes, false, NULL))
         return fail(error, EEXIST, "%s cannot be read, and may hold in clear what is now encrypted", path);
-    Search search = {&index, inventory};
-    index_walk(&index, stays_clear, &search, NULL);
-    g_autofree char *found = search.found;
-    return !found || fail(error, EEXIST, "%s holds '%s' in clear", path, found);
+    return index_walk(&index, stays_clear, &(Search){&index, inventory, path}, error);
 }
 
 bool prune_output(const Output *output, const Manifest *manifest, const Plan *plan, bool remove,
