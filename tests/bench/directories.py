@@ -2,14 +2,13 @@
 """Very large directories, at a tenth of their size and at all of it. Time that is linear grows tenfold."""
 import argparse
 import contextlib
-import json
 import os
 import signal
 import tarfile
 import time
 from pathlib import Path
 
-from measure import enter_mount_namespace, scratch, sh
+from measure import cpu_seconds, daemons_of, enter_mount_namespace, resident_mib, scratch, sh
 
 PER_FOLDER = 100
 QUIET_SECONDS = 0.11  # longer than the daemon puts work off
@@ -56,14 +55,11 @@ class Daemon:
             sh("bundlefs", "mount", work / "bundle.tar", self.point, "--loose", self.loose,
                "--cache-dir", work / "cache")
 
-    def cpu_seconds(self):
-        self.pid = self.pid or json.loads(sh("bundlefs", "status", "--json", self.point))["pid"]
-        return time.clock_gettime(~self.pid << 3 | 2)  # as clock_getcpuclockid makes it
-
     def wait_until_idle(self):
+        self.pid = self.pid or daemons_of(self.point)[0]
         used, quiet_since = -1, time.monotonic()
         while time.monotonic() - quiet_since < QUIET_SECONDS:
-            if (now := self.cpu_seconds()) != used:
+            if (now := cpu_seconds([self.pid])) != used:
                 used, quiet_since = now, time.monotonic()
             time.sleep(0.01)
         return used
@@ -71,12 +67,11 @@ class Daemon:
     @contextlib.contextmanager
     def step(self, label):
         """The CPU time includes what the daemon does afterwards."""
-        used, start = self.cpu_seconds() if self.pid else 0, time.perf_counter()
+        used, start = cpu_seconds([self.pid]) if self.pid else 0, time.perf_counter()
         yield
         wall = time.perf_counter() - start
         used = self.wait_until_idle() - used
-        resident = int(Path(f"/proc/{self.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
-        self.steps[label] = wall, used, resident
+        self.steps[label] = wall, used, resident_mib([self.pid])
 
     def forget(self, label):
         with self.step(label):
