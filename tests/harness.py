@@ -1,7 +1,9 @@
 """What the tests share: running bundlefs, making archives, and comparing trees."""
+import contextlib
 import io
 import json
 import os
+import signal
 import stat
 import subprocess
 import tarfile
@@ -88,12 +90,26 @@ def files_of(root):
     return {name: content for name, content in snapshot(root).items() if content is not None}
 
 
+def thread_states(pid):
+    return {(thread / "stat").read_text().rsplit(")", 1)[1].split()[0]
+            for thread in list(Path(f"/proc/{pid}/task").iterdir())}
+
+
 def has_exited(pid):
     try:
-        threads = list(Path(f"/proc/{pid}/task").iterdir())
-        return all((thread / "stat").read_text().rsplit(")", 1)[1].split()[0] == "Z" for thread in threads)
+        return thread_states(pid) <= {"Z"}
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: thread_states(pid) == {"T"})
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 class Mount:

@@ -1,14 +1,16 @@
 """Edits made beside the mount, and the events that they raise on it."""
+import contextlib
 import ctypes
 import errno
 import os
 import shutil
 import signal
+import stat
 from pathlib import Path
 
 import pytest
 
-from harness import bundlefs, eventually, files_of, make_folder, make_tar, run, snapshot
+from harness import bundlefs, eventually, files_of, make_folder, make_tar, run, snapshot, stopped
 from overlay_tools import (AT_FDCWD, LIBC, OPAQUE, Inotify, as_user, both_kinds_of_open, checked, forbid_watches, save,
                            settle, swap_bundle, watch)
 
@@ -199,13 +201,12 @@ def test_a_git_checkout_leaves_no_stale_file(work, game, loose, overflow):
     settle(game)
     assert files_of(game) == GAME | versions[1]
     with watch(game) as feed:
-        if overflow:
-            os.kill(game.pid, signal.SIGSTOP)
-            for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
+        with stopped(game.pid) if overflow else contextlib.nullcontext():
+            queue_length = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+            for _ in range(queue_length // 2 + 1 if overflow else 0):
                 os.utime(loose / "art/0")
                 os.utime(loose / "art/1")
-        git("checkout", "v0")
-        os.kill(game.pid, signal.SIGCONT)
+            git("checkout", "v0")
         settle(game)
         assert files_of(game) == GAME | versions[0]
         eventually(lambda: {*versions[0], *versions[1]} <= {line[2:] for line in feed.lines})
@@ -366,3 +367,19 @@ def test_a_directory_layer_may_be_built_again_from_nothing(work, mount, prefix):
         make_folder(output, version)
         settle(game)
         assert files_of(game) == GAME | {prefix + name: content for name, content in version.items()}
+
+
+@pytest.mark.parametrize("successor", [b"a file", "a link"])
+def test_a_directory_in_use_stays_one_when_something_else_takes_its_name(game, loose, successor):
+    make_folder(loose, {"art/deep": None, f"art/{OPAQUE}": b""})
+    settle(game)
+    held = os.open(game / "art/deep", os.O_RDONLY)
+    # The first edit makes the mount look at the directory again, by when the second has replaced it.
+    with stopped(game.pid):
+        (loose / "art" / OPAQUE).unlink()
+        (loose / "art/deep").rmdir()
+        make_folder(loose, {"art/deep": successor})
+    settle(game)
+    assert stat.S_ISDIR(os.fstat(held).st_mode)
+    os.close(held)
+    assert snapshot(game / "art")["deep"] == successor

@@ -272,6 +272,7 @@ Node *node_new(Tree *tree, mode_t mode, uint64_t ino);
 // The node of a shown slot, with a hold. NULL, with errno, if the file on disk is not what was listed.
 Node *node_of_slot(Tree *tree, Slot *slot);
 // Makes the node stand for the winner of a slot. `fd`, if not -1, is that file open with `access`.
+// If the name has gone, or is now of another type, it fails and the node stays as it was.
 bool node_bind(Tree *tree, Node *node, const Slot *slot, int fd, Access access);
 void node_bind_file(Tree *tree, Node *node, Layer *layer, int fd, Access access);
 void node_attach(Slot *slot, Node *node);

@@ -25,11 +25,15 @@ static void unbind(Tree *tree, Node *node) {
     g_clear_pointer(&node->layer, layer_unref);
 }
 
-void node_bind_file(Tree *tree, Node *node, Layer *layer, int fd, Access access) {
+static void rebind(Tree *tree, Node *node, Layer *layer, DiskFile *file) {
     layer_ref(layer);
     unbind(tree, node);
     node->layer = layer;
-    node->file = fd < 0 ? NULL : disk_file_new(tree->store->fds, fd, access);
+    node->file = file;
+}
+
+void node_bind_file(Tree *tree, Node *node, Layer *layer, int fd, Access access) {
+    rebind(tree, node, layer, disk_file_new(tree->store->fds, fd, access));
 }
 
 bool node_bind(Tree *tree, Node *node, const Slot *slot, int fd, Access access) {
@@ -37,11 +41,17 @@ bool node_bind(Tree *tree, Node *node, const Slot *slot, int fd, Access access) 
     Layer *layer = winner->branch->layer;
     // Opened now, because nothing tells us when a program opens it, and it may be replaced before it is read.
     if (!layer->bundle && fd < 0 && (fd = branch_open_version(tree, slot, winner)) < 0) return false;
-    node_bind_file(tree, node, layer, fd, access);
+    DiskFile *file = fd < 0 ? NULL : disk_file_new(tree->store->fds, fd, access);
+    // The kernel answers EIO for ever for an inode that it has seen change its type.
+    if (file && (file->status.st_mode & S_IFMT) != winner->type) {
+        disk_file_unref(file);
+        errno = ENOENT;
+        return false;
+    }
+    rebind(tree, node, layer, file);
     node->entry = winner->entry;
     node->mtime = slot->shown.mtime;
-    errno = ENOENT;
-    return !node->file || (node->file->status.st_mode & S_IFMT) == winner->type;
+    return true;
 }
 
 void node_attach(Slot *slot, Node *node) {

@@ -52,6 +52,7 @@ void slot_accept(Tree *tree, Slot *slot) {
 }
 
 static Change compare_on_disk(Tree *tree, Slot *slot, const Version *winner) {
+    if (slot->node && slot->node->layer != winner->branch->layer) return CHANGE_IDENTITY; // its copy vanished
     struct stat now;
     if (!branch_stat_version(tree, slot, winner, &now)) return CHANGE_NONE;
     // The file may be cached under another of its names.
