@@ -79,7 +79,7 @@ def reset(folder, like=None):
 
 
 def litter(folder):
-    return [path for path in folder.rglob(".*") if path.name.startswith((".wh..wh.draft", ".staged"))]
+    return [path for path in folder.rglob(".*") if path.name.startswith((".wh..wh.draft", ".bundlefs-draft", ".staged"))]
 
 
 def shown_by(source, cache):

@@ -117,3 +117,19 @@ def test_watch_is_the_feed_of_a_read_only_mount(work, mount):
         swap_bundle(work / "base.tar", {"top": b"new", "link": "art/a"})
         feed.wait_for("M top", "D art")
     assert set(feed.lines) == {"M top", "D art", "D art/a", "D art/b", "D art/deep", "D art/deep/c", "D art/deep/d"}
+
+
+def test_every_command_that_writes_can_write_onto_a_mount(work, game):
+    (game / "top").write_bytes(b"edited")
+    bundlefs("commit", game, "-o", game / "patch.tar.zst")
+    assert bundlefs("cat", game / "patch.tar.zst", "top", "--cache-dir", game / "cache").stdout == "edited"
+    bundlefs("extract", work / "base.tar", "-C", game)
+    assert (game / "top").read_bytes() == b"top"
+    bundlefs("init", game / "art")
+    bundlefs("keygen", "-o", game / "key")
+    bundlefs("pack", game / "art", "-o", game / "art.tar")
+    for _ in range(2):
+        (game / "art/b").write_bytes(os.urandom(9))
+        bundlefs("build", game / "art", "-o", game / "out", "--report", game / "report.html")
+        bundlefs("verify", game / "out/release.json", game / "art.tar")
+    assert not list((work / "loose").rglob("*draft*"))

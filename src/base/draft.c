@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-char *draft_temporary_name(void) {
-    return g_strdup_printf(DRAFT_PREFIX "%08x%08x", g_random_int(), g_random_int());
+char *draft_temporary_name(const char *prefix) {
+    return g_strdup_printf("%s%08x%08x", prefix, g_random_int(), g_random_int());
 }
 
-bool draft_open(Draft *draft, int dir_fd, mode_t mode) {
+bool draft_open(Draft *draft, int dir_fd, const char *prefix, mode_t mode) {
     draft->fd = openat(dir_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (draft->fd >= 0 || errno != EOPNOTSUPP) return draft->fd >= 0;
     if (draft->dir_fd < 0) draft->dir_fd = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
-    draft->temporary_name = draft_temporary_name();
+    draft->temporary_name = draft_temporary_name(prefix);
     draft->fd = openat(draft->dir_fd, draft->temporary_name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
     return draft->fd >= 0;
 }
@@ -31,14 +31,14 @@ bool draft_link(Draft *draft, int dir_fd, const char *name) {
 bool draft_open_for(Draft *draft, const char *path, mode_t mode, GError **error) {
     g_autofree char *directory = g_path_get_dirname(path);
     draft->dir_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return (draft->dir_fd >= 0 && draft_open(draft, draft->dir_fd, mode)) ||
+    return (draft->dir_fd >= 0 && draft_open(draft, draft->dir_fd, DRAFT_PREFIX, mode)) ||
            fail_errno(error, "cannot create %s", path);
 }
 
 bool draft_replace(Draft *draft, const char *path, bool durable, GError **error) {
     if (durable && fsync(draft->fd)) return fail_errno(error, "cannot write %s", path);
     if (!draft->temporary_name) {
-        g_autofree char *name = draft_temporary_name();
+        g_autofree char *name = draft_temporary_name(DRAFT_PREFIX);
         if (!draft_link(draft, draft->dir_fd, name)) return fail_errno(error, "cannot create %s", path);
         draft->temporary_name = g_steal_pointer(&name);
     }

@@ -1,7 +1,6 @@
 #include "tree/internal.h"
 
 #include "base/clock.h"
-#include "base/draft.h"
 
 #include <string.h>
 
@@ -115,7 +114,7 @@ static void remove_if_abandoned(int dir_fd, const char *name) {
 
 static void record_listed(void *context, const char *name, mode_t type) {
     const Listing *listing = context;
-    if (listing->branch->layer->loose && g_str_has_prefix(name, DRAFT_PREFIX))
+    if (listing->branch->layer->loose && g_str_has_prefix(name, MARKER_DRAFT))
         remove_if_abandoned(listing->fd, name);
     g_hash_table_remove(listing->unseen, name);
     Slot *slot = slot_record(listing->tree, listing->branch, name, type, 0);

@@ -166,7 +166,7 @@ static bool write_entry(const Extraction *extraction, int dir_fd, const CensusEn
             return (found.st_mode & S_IRWXU) == S_IRWXU ||
                    !fchmodat(dir_fd, name, found.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW) ||
                    fail_errno(error, "cannot enter");
-        fd = create(dir_fd, draft = draft_temporary_name(), entry);
+        fd = create(dir_fd, draft = draft_temporary_name(DRAFT_PREFIX), entry);
     }
     if (fd < 0) return fail_errno(error, "cannot create");
     if (!S_ISREG(entry->mode) && !S_ISDIR(entry->mode)) set_time(dir_fd, draft ? draft : name, entry);

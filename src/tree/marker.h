@@ -6,6 +6,8 @@
 #define MARKER_OPAQUE ".wh..wh..opq"
 // Other names that bundlefs keeps for itself start with this.
 #define MARKER_PRIVATE ".wh..wh."
+// Starts the name of an unfinished copy-up.
+#define MARKER_DRAFT MARKER_PRIVATE "draft."
 
 typedef enum {
     NAME_PLAIN,
