@@ -220,3 +220,11 @@ def test_a_profile(work):
     (work / "profile").write_text("bundlefs-profile 1\n" + "found a\n" * 1_000_001)
     game = make_folder(work / "game", {"a": b""})
     assert "more than 1000000 steps" in capped("pack", game, "-o", work / "a.tar", "--order", work / "profile")
+
+
+def test_the_paths_of_one_command(work, mount):
+    folder = "/".join(["d" * 255] * 8)
+    game = mount(make_tar(work / "a.tar", {f"{folder}/a": b""}))
+    fitting = (4 * MIB - len("preload\0")) // len(f"{folder}/a\0")
+    capped("preload", *["a"] * fitting, cwd=game / folder, status=0)
+    assert "limit of 4 MiB" in capped("preload", *["a"] * (fitting + 1), cwd=game / folder)

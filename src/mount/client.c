@@ -1,6 +1,7 @@
 #include "mount/client.h"
 
 #include "base/io.h"
+#include "base/limits.h"
 #include "base/path.h"
 #include "mount/wire.h"
 
@@ -50,6 +51,11 @@ int client_connect(const MountRecord *record, pid_t *pid, GError **error) {
 
 bool client_call(const MountRecord *record, const char *const *request, RowHandler row, void *context,
                  GError **error) {
+    size_t size = 0;
+    for (const char *const *field = request; *field; field++) size += strlen(*field) + 1;
+    if (size > LIMIT_CONTROL_REQUEST)
+        return fail(error, E2BIG,
+                    "the paths are longer than the limit of 4 MiB; name their folder, or fewer at a time");
     g_auto(Fd) fd = client_connect(record, NULL, error);
     if (fd < 0) return false;
     wire_send(fd, request); // a refusal may already be waiting
