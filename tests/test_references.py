@@ -1,11 +1,12 @@
 """References: what they pull in, how they fail, and the example rules."""
 import json
 import random
+import shutil
 import struct
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, make_folder
 from studio import Project, named
 
 PASSIVE = "rules: [{path: ., pack: passive, label: rule-path}, {path: main, pack: collect}%s]\n"
@@ -62,12 +63,13 @@ def test_a_broken_reference_fails_the_build_and_shows_the_chain(work, target, pr
     assert project.packed() == ["a", "b", "main"]
 
 
-def with_command(work, files, script):
+def with_command(work, files, script, more=""):
     tool = work / "tools/deps"
     tool.parent.mkdir()
     tool.write_text("#!/bin/sh\n" + script)
     tool.chmod(0o755)
-    return Project(work, files, PASSIVE % "" + "references: [{in: main/*, command: [tools/deps, '$HOME; x']}]")
+    return Project(work, files, PASSIVE % "" +
+                   "references: [{in: main/*, command: [tools/deps, '$HOME; x'], %s}]" % more)
 
 
 def test_a_command_gets_its_arguments_untouched_by_a_shell(work):
@@ -96,7 +98,23 @@ def test_a_command_runs_again_only_when_its_file_or_its_script_changes(work):
     assert calls() == ["a", "b"]
     (work / "tools/module").write_text("that the script might import")
     assert calls() == ["a", "b"]
+    make_folder(work / "tools", {"lib/deep/module": b""})
+    assert calls() == ["a", "b"]
+    make_folder(work / "tools", {"lib/__pycache__/module.pyc": b""})
+    assert calls() == []
     assert calls("--no-cache") == ["a", "b"]
+
+
+@pytest.mark.parametrize("depends", ["tables/ids", "Tables\\"])
+def test_a_command_runs_again_when_what_it_depends_on_changes(work, depends):
+    tables = make_folder(work / "tables", {"ids": b"x"})
+    project = with_command(work, ["main/a", "x", "y"], "cat tables/ids", f"depends: ['{depends}']")
+    project.build()
+    (tables / "ids").write_text("y")
+    project.build()
+    assert project.packed() == ["main/a", "y"]
+    shutil.rmtree(tables)
+    assert f"there is no {work}/" in project.build(status=1).stderr
 
 
 def test_a_command_that_fails_fails_the_build(work):

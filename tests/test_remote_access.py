@@ -129,12 +129,16 @@ def test_s3_requests_are_signed_with_the_aws_variables(mock, aws, monkeypatch):
     assert "must be set together" in bundlefs("ls", aws, status=1).stderr
 
 
-def test_s3_falls_back_on_a_profile_and_then_on_no_credentials(work, mock, aws, monkeypatch):
+@pytest.mark.parametrize("start, newline, encoding", [
+    ("", "\n", "utf-8"), ("; rotated monthly\n  ;region = old\n", "\n", "utf-8"), ("", "\r\n", "utf-8-sig"),
+    ("", "\r\n", "utf-16")])
+def test_s3_falls_back_on_a_profile_and_then_on_no_credentials(work, mock, aws, monkeypatch, start, newline, encoding):
     for name in ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION"]:
         monkeypatch.delenv("AWS_" + name)
     (work / ".aws").mkdir()
-    (work / ".aws/credentials").write_text("[studio]\naws_access_key_id = OTHER\naws_secret_access_key = x\n")
-    (work / ".aws/config").write_text("[profile studio]\nregion = ap-south-1\n")
+    for name, text in {"credentials": "[studio]\naws_access_key_id = OTHER\naws_secret_access_key = x\n",
+                       "config": "[profile studio]\nregion = ap-south-1\n"}.items():
+        (work / ".aws" / name).write_text(start + text, encoding, newline=newline)
     bundlefs("ls", aws)
     monkeypatch.setenv("AWS_PROFILE", "studio")
     bundlefs("ls", aws, build="asan")

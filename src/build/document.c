@@ -1,6 +1,6 @@
 #include "build/document.h"
 
-#include "build/whole.h"
+#include "base/whole.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "build/whole.h"
+#include "base/whole.h"
 #include "bundle/folder.h"
 
 #include <fcntl.h>
@@ -152,16 +152,32 @@ static bool is_not_folder(void *context G_GNUC_UNUSED, const FolderEntry *entry)
     return !S_ISDIR(entry->type);
 }
 
-// A script's modules mostly lie beside it.
-static void note_neighbours(GString *facts, const char *script) {
-    g_autofree char *folder = g_path_get_dirname(script);
-    g_auto(Fd) fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    g_autoptr(GPtrArray) entries = folder_list(fd, is_not_folder, NULL, NULL);
+// Running a script, or version control, writes in these.
+static bool is_not_scratch(void *context G_GNUC_UNUSED, const FolderEntry *entry) {
+    const char *name = path_name(entry->path);
+    return !S_ISDIR(entry->type) || (strcmp(name, "__pycache__") != 0 && strcmp(name, ".git") != 0);
+}
+
+// A file, or the files in a folder that `keep` lets through.
+static void note_files(GString *facts, const char *path, FolderFilter keep) {
+    g_auto(Fd) fd = open(path, O_PATH | O_CLOEXEC);
+    struct stat status;
+    if (!fstat(fd, &status) && !S_ISDIR(status.st_mode)) memo_note_version(facts, &status);
+    g_autoptr(GPtrArray) entries = folder_list(fd, keep, NULL, NULL);
     for (guint i = 0; entries && i < entries->len; i++) {
-        struct stat status;
-        if (!fstatat(fd, ((FolderEntry *)entries->pdata[i])->path, &status, 0))
+        const FolderEntry *entry = entries->pdata[i];
+        memo_note_text(facts, entry->path);
+        if (!fstatat(fd, entry->path, &status, 0) && !S_ISDIR(status.st_mode))
             memo_note_version(facts, &status);
     }
+}
+
+// A script's modules mostly lie beside it or below. But below the project's top lie the assets and the
+// release.
+static void note_modules(GString *facts, const char *script, const Rules *rules) {
+    g_autofree char *folder = g_path_get_dirname(script);
+    bool is_top = path_is_within(rules->folder, folder) || path_is_within(rules->root, folder);
+    note_files(facts, folder, is_top ? is_not_folder : is_not_scratch);
 }
 
 void finder_prepare(Finder *finder, const Rules *rules) {
@@ -177,8 +193,10 @@ void finder_prepare(Finder *finder, const Rules *rules) {
         memo_note_text(facts, *word);
         if (!path || stat(path, &status) || !S_ISREG(status.st_mode)) continue;
         memo_note_version(facts, &status);
-        if (path_is_within(path, rules->folder)) note_neighbours(facts, path);
+        if (path_is_within(path, rules->folder) || g_str_has_prefix(*word, "../"))
+            note_modules(facts, path, rules);
     }
+    for (char **path = finder->depends; *path; path++) note_files(facts, *path, is_not_scratch);
     finder->version = memo_key(facts);
 }
 

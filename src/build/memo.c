@@ -4,7 +4,7 @@
 #include "base/draft.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "build/whole.h"
+#include "base/whole.h"
 #include "bundle/parcel.h"
 #include "store/disk_cache.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/draft.h"
 #include "base/limits.h"
-#include "build/whole.h"
+#include "base/whole.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

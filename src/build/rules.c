@@ -4,10 +4,10 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/whole.h"
 #include "build/document.h"
 #include "build/glob.h"
 #include "build/spelling.h"
-#include "build/whole.h"
 #include "bundle/manifest.h"
 
 #include <string.h>
@@ -56,6 +56,7 @@ static void finder_free(void *item) {
     g_clear_pointer(&finder->match, g_regex_unref);
     g_free(finder->path);
     g_strfreev(finder->command);
+    g_strfreev(finder->depends);
     g_free(finder);
 }
 
@@ -93,6 +94,15 @@ static bool read_clause(const Document *document, Value value, const char *what,
 static void respell(const Rules *rules, Clause *clause) {
     g_autofree char *written = clause->text;
     clause->text = spelling_on_disk(rules->root, written);
+}
+
+// The absolute path of one that is written from the rules file's folder.
+static char *locate(const Rules *rules, const char *text) {
+    g_autofree char *written = with_slashes(text);
+    const char *start = g_path_is_absolute(written) ? "/" : rules->folder;
+    g_autofree char *relative = spelling_on_disk(start, written + strspn(written, "/"));
+    g_autofree char *path = g_build_filename(start, relative, NULL);
+    return path_resolve(path);
 }
 
 static bool read_patterns(Document *document, Value list, const Rules *rules, GPtrArray *patterns,
@@ -180,6 +190,19 @@ static bool read_command(Document *document, Value value, Finder *finder, GError
     return true;
 }
 
+static bool read_depends(Document *document, Value value, const Rules *rules, Finder *finder,
+                         GError **error) {
+    g_autoptr(GPtrArray) items = document_items(document, value);
+    finder->depends = g_new0(char *, items->len + 1);
+    for (guint i = 0; i < items->len; i++) {
+        const char *text = document_text(document, items->pdata[i], "depends", error);
+        if (!text) return false;
+        if (!g_file_test(finder->depends[i] = locate(rules, text), G_FILE_TEST_EXISTS))
+            return document_fail(document, items->pdata[i], error, "there is no %s", finder->depends[i]);
+    }
+    return true;
+}
+
 static bool read_match(const Document *document, Value match, Value path, Finder *finder, GError **error) {
     const char *text = document_text(document, match, "match", error);
     if (!text) return false;
@@ -202,14 +225,17 @@ static bool read_match(const Document *document, Value match, Value path, Finder
 }
 
 static bool read_finder(Document *document, Value value, Rules *rules, GError **error) {
-    enum { IN, MATCH, PATH, COMMAND, UNESCAPE, OPTIONAL, COUNT };
+    enum { IN, MATCH, PATH, COMMAND, DEPENDS, UNESCAPE, OPTIONAL, COUNT };
     Value fields[COUNT] = {0};
     if (!document_fields(document, value, "a reference",
-                         WORDS("in", "match", "path", "command", "unescape", "optional"), fields, error))
+                         WORDS("in", "match", "path", "command", "depends", "unescape", "optional"), fields,
+                         error))
         return false;
     if (!fields[IN] || !fields[MATCH] == !fields[COMMAND] || (fields[PATH] && fields[COMMAND]))
         return document_fail(document, value, error,
                              "a reference needs `in`, and either `match` and `path`, or `command`");
+    if (fields[DEPENDS] && !fields[COMMAND])
+        return document_fail(document, fields[DEPENDS], error, "only a `command` has `depends`");
     Finder *finder = g_new(Finder, 1);
     *finder = (Finder){g_ptr_array_new_with_free_func(pattern_free), .line = document_line(value)};
     g_ptr_array_add(rules->finders, finder);
@@ -225,6 +251,7 @@ static bool read_finder(Document *document, Value value, Rules *rules, GError **
         finder->unescape[word] = true;
     }
     return read_patterns(document, fields[IN], rules, finder->in, error) &&
+           read_depends(document, fields[DEPENDS], rules, finder, error) &&
            (fields[COMMAND] ? read_command(document, fields[COMMAND], finder, error)
                             : read_match(document, fields[MATCH], fields[PATH], finder, error));
 }
@@ -240,11 +267,7 @@ static bool read_each(Document *document, Value list, bool (*read)(Document *, V
 static bool read_root(const Document *document, Value value, Rules *rules, GError **error) {
     const char *text = value ? document_text(document, value, "root", error) : ".";
     if (!text) return false;
-    g_autofree char *written = with_slashes(text);
-    const char *start = g_path_is_absolute(written) ? "/" : rules->folder;
-    g_autofree char *relative = spelling_on_disk(start, written + strspn(written, "/"));
-    g_autofree char *root = g_build_filename(start, relative, NULL);
-    rules->root = path_resolve(root);
+    rules->root = locate(rules, text);
     return !value || g_file_test(rules->root, G_FILE_TEST_IS_DIR) ||
            document_fail(document, value, error, "the root %s is not a folder", rules->root);
 }

@@ -58,6 +58,7 @@ typedef struct {
     GPtrArray *in; // of Pattern
     GRegex *match;
     char *path, **command;
+    char **depends; // absolute paths of what else the command reads
     bool unescape[UNESCAPE_COUNT], optional;
     unsigned line;
     MemoKey version;      // of all that its results depend on, but for the file searched

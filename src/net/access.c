@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/limits.h"
+#include "base/whole.h"
 #include "net/url.h"
 
 #include <fcntl.h>
@@ -21,12 +22,13 @@ static bool check_word(const char *value, const char *what, GError **error) {
 }
 
 static char *read_token(const char *path, GError **error) {
-    g_autofree char *text = g_malloc0(LIMIT_TOKEN + 2);
+    g_autoptr(GString) text = g_string_set_size(g_string_new(""), LIMIT_TOKEN + 1);
     g_auto(Fd) fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : io_read_at(fd, text, LIMIT_TOKEN + 1, 0, PACE_WAIT);
+    ssize_t size = fd < 0 ? -1 : io_read_at(fd, text->str, text->len, 0, PACE_WAIT);
     if (size < 0)
         return fail_null(error, EINVAL, "cannot read the token file %s: %s", path, g_strerror(errno));
-    const char *token = g_strstrip(text + (g_str_has_prefix(text, "\xEF\xBB\xBF") ? 3 : 0));
+    whole_to_utf8(g_string_truncate(text, (size_t)size));
+    const char *token = g_strstrip(text->str);
     if (!*token || size > (ssize_t)LIMIT_TOKEN)
         return fail_null(error, EINVAL, "the token file %s is %s", path,
                          *token ? "longer than the limit of 16 KiB" : "empty");
@@ -53,6 +55,20 @@ static bool find_token(Access *access, const char *token_file, GError **error) {
     return true;
 }
 
+static GKeyFile *read_aws_file(const char *path) {
+    GKeyFile *file = g_key_file_new();
+    g_autoptr(GString) text = whole_file(AT_FDCWD, path, UINT64_MAX, NULL);
+    if (!text) return file;
+    whole_to_utf8(text);
+    // A comment may also start with a semicolon, at which GLib would stop reading.
+    for (char *line = text->str; *line; line += strcspn(line, "\n")) {
+        line += strspn(line, " \t\r\n");
+        if (*line == ';') *line = '#';
+    }
+    g_key_file_load_from_data(file, text->str, text->len, G_KEY_FILE_NONE, NULL);
+    return file;
+}
+
 // A setting of the chosen profile, from ~/.aws/credentials or else ~/.aws/config.
 static char *profile_setting(const char *key) {
     const char *profile = variable("AWS_PROFILE", "default");
@@ -61,10 +77,8 @@ static char *profile_setting(const char *key) {
             g_build_filename(g_get_home_dir(), ".aws", config ? "config" : "credentials", NULL);
         g_autofree char *group =
             g_strconcat(config && strcmp(profile, "default") != 0 ? "profile " : "", profile, NULL);
-        g_autoptr(GKeyFile) file = g_key_file_new();
-        g_key_file_load_from_file(file,
-                                  variable(config ? "AWS_CONFIG_FILE" : "AWS_SHARED_CREDENTIALS_FILE", usual),
-                                  G_KEY_FILE_NONE, NULL);
+        g_autoptr(GKeyFile) file =
+            read_aws_file(variable(config ? "AWS_CONFIG_FILE" : "AWS_SHARED_CREDENTIALS_FILE", usual));
         char *value = g_key_file_get_value(file, group, key, NULL);
         if (value) return g_strstrip(value);
     }

@@ -71,7 +71,8 @@ static bool start_draft(Tree *tree, const Node *node, mode_t mode, Draft *draft,
     bool opened = draft_open(draft, entered.lease.fd, MARKER_DRAFT, mode & 07777);
     entered.keep_times = draft->temporary_name;
     // What ext4 says of a directory that was removed a moment ago. The copy gets its place when it is done.
-    if (!opened && errno == EPERM) opened = draft_open(draft, tree->loose->root_fd, MARKER_DRAFT, mode & 07777);
+    if (!opened && errno == EPERM)
+        opened = draft_open(draft, tree->loose->root_fd, MARKER_DRAFT, mode & 07777);
     return opened || fail_errno(error, "cannot copy up");
 }
 

@@ -1,4 +1,4 @@
-#include "build/whole.h"
+#include "base/whole.h"
 
 #include "base/io.h"
 #include "base/limits.h"
