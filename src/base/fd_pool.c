@@ -13,6 +13,7 @@ struct FdPool {
     GMutex lock;           // guards the queues and every PooledFd
     GQueue idle[FD_KINDS]; // most recently used first
     unsigned capacity;
+    GThreadPool *closer; // made when it is first needed
 };
 
 FdPool *fd_pool_new(void) {
@@ -26,6 +27,7 @@ FdPool *fd_pool_new(void) {
 }
 
 void fd_pool_free(FdPool *pool) {
+    if (pool->closer) g_thread_pool_free(pool->closer, false, true);
     g_free(pool);
 }
 
@@ -69,9 +71,26 @@ FdLease fd_pool_adopt_lasting(FdPool *pool, PooledFd *pooled, int fd) {
     return adopt(pool, pooled, fd, FD_LASTING);
 }
 
+static void close_queued(void *fd, void *unused G_GNUC_UNUSED) {
+    close(GPOINTER_TO_INT(fd));
+}
+
+// The last close of a deleted file frees its blocks, and the caller may hold locks that every request needs.
+static void close_without_waiting(FdPool *pool, int fd) {
+    int saved = errno;
+    struct stat status;
+    bool frees = !fstat(fd, &status) && !status.st_nlink && status.st_blocks;
+    if (frees && !pool->closer) pool->closer = g_thread_pool_new(close_queued, NULL, 1, true, NULL);
+    if (frees && g_thread_pool_unprocessed(pool->closer) < pool->capacity / 4)
+        g_thread_pool_push(pool->closer, GINT_TO_POINTER(fd), NULL);
+    else
+        close(fd);
+    errno = saved;
+}
+
 static void close_idle(FdPool *pool, PooledFd *pooled) {
     g_queue_unlink(queue_of(pool, pooled), &pooled->link);
-    fd_close(pooled->fd);
+    close_without_waiting(pool, pooled->fd);
     pooled->open = false;
 }
 

@@ -109,9 +109,9 @@ static void framed_locate(Source *source, uint64_t offset, uint64_t length, GArr
 
 static void framed_clear(void *source) {
     FramedSource *framed = source;
-    source_unref(framed->file);
     g_bytes_unref(framed->table);
     g_bytes_unref(framed->windows);
+    source_unref(framed->file); // last, so that the pool frees an import's blocks, and not its unmapping
 }
 
 Source *framed_source_new(Store *store, Source *file, Codec codec, GBytes *frames, GBytes *windows) {

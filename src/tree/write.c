@@ -4,6 +4,9 @@
 #include "base/limits.h"
 #include "tree/internal.h"
 
+// A filesystem frees this much of a file in about a millisecond.
+#define QUICKLY_FREED (8 * MIB)
+
 // A change to a loose file, made with the tree unlocked.
 typedef struct {
     Tree *tree;
@@ -16,6 +19,8 @@ typedef struct {
 static bool edit_begin(Edit *edit, uint64_t keep, Access access, Pace pace, GError **error) {
     TREE_LOCKED(edit->tree);
     if (!copy_up(edit->tree, edit->node, keep, false, pace, error)) return false;
+    uint64_t size = (uint64_t)edit->node->file->status.st_size;
+    if (pace == PACE_QUICK && size - MIN(keep, size) > QUICKLY_FREED) return fail_code(error, EWOULDBLOCK);
     edit->lease = disk_file_lease(edit->tree, edit->node, access);
     if (edit->lease.fd < 0) return fail_errno(error, "cannot write");
     edit->file = g_atomic_rc_box_acquire(edit->node->file);

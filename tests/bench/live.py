@@ -3,12 +3,14 @@ import ctypes
 import os
 import select
 import statistics
+import subprocess
 import time
 
 from measure import enter_mount_namespace, mounted, scratch, sh
 
 SAVES = 1000
 FILES = 10_000
+LARGE_MIB = 2048
 IN_CLOSE_WRITE = 0x8
 libc = ctypes.CDLL(None)
 
@@ -64,6 +66,20 @@ def checkout(work, mnt):
     return checked_out - start, time.perf_counter() - checked_out
 
 
+def longest_wait(work, mnt, command):
+    """Milliseconds for the slowest of many lookups, while a command gets rid of a large loose file."""
+    sh("dd", "if=/dev/zero", f"of={work}/loose/large", "bs=1M", f"count={LARGE_MIB}", "conv=fsync")
+    sh("bundlefs", "which", mnt / "large")
+    sh("head", "-c", "1", mnt / "large")
+    waits, deadline = [], time.perf_counter() + 1.5
+    with subprocess.Popen(command):
+        while (start := time.perf_counter()) < deadline:
+            os.path.exists(mnt / f"art/{start}")
+            waits.append(time.perf_counter() - start)
+            time.sleep(0.001)
+    return max(waits) * 1000
+
+
 def main():
     enter_mount_namespace()
     with scratch() as work:
@@ -78,6 +94,9 @@ def main():
                 print(f"{label:20}{statistics.median(samples):10.2f}{statistics.quantiles(samples, n=100)[-1]:10.2f}")
             git, settled = checkout(work, mnt)
             print(f"git checkout of {FILES} files: {git:.2f} s; all read back new {settled:.2f} s later (target 2)")
+            for label, *command in [("deleted directly", "rm", work / "loose/large"), ("deleted", "rm", mnt / "large"),
+                                    ("emptied", "truncate", "--size=0", mnt / "large")]:
+                print(f"slowest lookup while {LARGE_MIB} MiB are {label}: {longest_wait(work, mnt, command):.1f} ms")
 
 
 if __name__ == "__main__":
