@@ -2,6 +2,7 @@
 import json
 import os
 import shutil
+import stat
 
 import pytest
 
@@ -133,3 +134,11 @@ def test_every_command_that_writes_can_write_onto_a_mount(work, game):
         bundlefs("build", game / "art", "-o", game / "out", "--report", game / "report.html")
         bundlefs("verify", game / "out/release.json", game / "art.tar")
     assert not list((work / "loose").rglob("*draft*"))
+
+
+def test_commit_keeps_a_pipe_and_leaves_a_socket_out(work, game):
+    (game / "top").unlink()
+    for name, kind in [("top", stat.S_IFSOCK), ("socket", stat.S_IFSOCK), ("pipe", stat.S_IFIFO)]:
+        os.mknod(game / name, kind | 0o644)
+    assert "socket: left out" in bundlefs("commit", game, "-o", work / "mine.tar").stderr
+    assert run("tar", "-tf", work / "mine.tar").stdout.split() == ["pipe", ".wh.top"]

@@ -25,8 +25,11 @@ static void add_directory(Patch *patch, const char *path) {
 
 static void take_change(void *context, char **row) {
     Patch *patch = context;
-    const char *path = row[1], after = *row[2], before = *row[3];
-    if (patch->gone && path_is_within(path, patch->gone)) return;
+    const char *path = row[1];
+    bool is_socket = *row[2] == 's';
+    const char after = is_socket ? '\0' : *row[2], before = *row[3];
+    if (is_socket) packing_note_socket(path);
+    if ((!before && !after) || (patch->gone && path_is_within(path, patch->gone))) return;
     if (before == 'd' && after != 'd') {
         g_free(patch->gone);
         patch->gone = g_strdup(path);

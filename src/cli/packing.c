@@ -57,11 +57,15 @@ static uint64_t total_size(int root_fd, const GPtrArray *entries) {
     return total;
 }
 
+void packing_note_socket(const char *path) {
+    log_note("%s: left out, since a tar cannot hold a socket", path);
+}
+
 static bool add_entry(BundleWriter *writer, const FolderEntry *entry, GError **error) {
     if (entry->type == PACK_MARKER)
         return bundle_writer_add_empty(writer, &(Member){.path = entry->path, .mode = S_IFREG | 0644}, error);
     if (!S_ISSOCK(entry->type)) return bundle_writer_add_path(writer, entry->path, entry->type, error);
-    log_note("%s: left out, since a tar cannot hold a socket", entry->path);
+    packing_note_socket(entry->path);
     return true;
 }
 

@@ -16,6 +16,7 @@ extern const Option pack_options[];
 
 bool packing_check_level(unsigned given, GError **error);
 bool packing_check(const PackSettings *settings, GError **error);
+void packing_note_socket(const char *path);
 // Packs FolderEntries from under `root_fd`, which messages call `root`.
 bool packing_write(const Invocation *invocation, int root_fd, const char *root, GPtrArray *entries,
                    GError **error);

@@ -59,11 +59,12 @@ static bool which(Mount *mount, Connection *connection, char **arguments, GError
 }
 
 static const char *type_letter(const TreeEntry *entry) {
-    return !entry                           ? ""
-           : S_ISDIR(entry->status.st_mode) ? "d"
-           : S_ISLNK(entry->status.st_mode) ? "l"
-           : S_ISREG(entry->status.st_mode) ? "f"
-                                            : "o";
+    return !entry                            ? ""
+           : S_ISDIR(entry->status.st_mode)  ? "d"
+           : S_ISLNK(entry->status.st_mode)  ? "l"
+           : S_ISREG(entry->status.st_mode)  ? "f"
+           : S_ISSOCK(entry->status.st_mode) ? "s"
+                                             : "o";
 }
 
 static bool send_difference(void *connection, const Difference *difference, GError **error) {
