@@ -1,4 +1,5 @@
 """Writing through the mount."""
+import contextlib
 import errno
 import mmap
 import os
@@ -328,6 +329,22 @@ def test_a_burst_of_copies_leaves_no_bookkeeping(work, mount):
     game.unmount()
     assert files_of(work / "loose") == dict.fromkeys(names, b"old")
     assert not any(os.listxattr(work / "loose" / name) for name in names)
+
+
+def test_the_end_of_a_burst_makes_no_file_look_changed(work, mount):
+    """tar, and `commit`, fail on a file whose ctime moves while they read it."""
+    names = [f"d/{number}" for number in range(200)]
+    game = mount(make_tar(work / "game.tar", dict.fromkeys(names, b"old")), "--loose", work / "loose")
+    for name in names:
+        os.chmod(game / name, 0o600)
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open(game / name, "rb")) for name in names]
+        before = [os.fstat(file.fileno()).st_ctime_ns for file in files]
+        eventually(lambda: not any(os.listxattr(work / "loose" / name) for name in names))
+        assert {file.read() for file in files} == {b"old"}  # which makes the kernel ask again
+        assert [os.fstat(file.fileno()).st_ctime_ns for file in files] == before
+    os.chmod(game / names[-1], 0o644)
+    assert (game / names[-1]).stat().st_ctime_ns == (work / "loose" / names[-1]).stat().st_ctime_ns
 
 
 @pytest.mark.parametrize("build", ["plain", "tsan"])

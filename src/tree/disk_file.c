@@ -53,7 +53,7 @@ static int open_despite_mode(Tree *tree, Node *node, int fd, int flags) {
     node->file->busy++;
     int opened = open(fd_path(fd).text, flags), cause = errno;
     chmod(fd_path(fd).text, status.st_mode);
-    disk_file_end_change(tree, node, fd);
+    disk_file_end_hidden_change(tree, node, fd);
     errno = cause;
     return opened;
 }
@@ -121,9 +121,17 @@ void disk_file_end_change(Tree *tree, Node *node, int fd) {
     DiskFile *file = node->file;
     file->busy--;
     file->own = !fstat(fd, &file->status);
+    file->ctime_shown.tv_sec = 0;
     node->generation++;
     keep_recent(tree, node);
     errno = saved;
+}
+
+void disk_file_end_hidden_change(Tree *tree, Node *node, int fd) {
+    DiskFile *file = node->file;
+    struct timespec before = file->own && file->ctime_shown.tv_sec ? file->ctime_shown : file->status.st_ctim;
+    disk_file_end_change(tree, node, fd);
+    file->ctime_shown = before;
 }
 
 void disk_file_renamed(Tree *tree, Node *node) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/io.h"
+#include "bundle/folder.h"
 #include "tree/live.h"
 #include "tree/marker.h"
 
@@ -122,11 +123,12 @@ typedef struct {
     FdPool *pool;
     PooledFd pooled;
     Access access;
-    FdLease pin;        // once no name leads to it
-    struct stat status; // as last reported
-    bool own;           // that status is the result of a change made through the tree
-    unsigned busy;      // such changes under way
-    int64_t touched;    // when the last one ended, while in Tree.recent
+    FdLease pin;                 // once no name leads to it
+    struct stat status;          // as last reported
+    bool own;                    // that status is the result of a change made through the tree
+    unsigned busy;               // such changes under way
+    struct timespec ctime_shown; // if not 0, stands for the ctime of such a status
+    int64_t touched;             // when the last one ended, while in Tree.recent
     bool name_unsynced, copy_unsynced;
     FileWatch watch;
 } DiskFile;
@@ -308,6 +310,8 @@ FdLease disk_file_lease(Tree *tree, Node *node, Access access);
 // Around each change made through the tree, so that its inotify event is not taken for another's.
 void disk_file_begin_change(Tree *tree, Node *node, int fd);
 void disk_file_end_change(Tree *tree, Node *node, int fd);
+// Ends one that is the tree's own business, and must not make the file look changed.
+void disk_file_end_hidden_change(Tree *tree, Node *node, int fd);
 // For a change, already made, of the file's names.
 void disk_file_renamed(Tree *tree, Node *node);
 // Gives up write access to files that were left alone. Returns their nodes, each with a hold.
@@ -404,6 +408,8 @@ void loose_leave(LooseDir *entered);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(LooseDir, loose_leave)
 bool loose_put_marker(Tree *tree, Branch *branch, const char *marker, bool keep_times);
 bool loose_create_empty(int dir_fd, const char *name);
+// A FolderFilter that leaves out the bookkeeping at the top of the loose directory.
+bool loose_is_not_private(void *context, const FolderEntry *entry);
 // The directory's branch in the loose layer, made along with its parents if need be.
 Branch *loose_branch(Tree *tree, Node *directory, GError **error);
 

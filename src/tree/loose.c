@@ -36,6 +36,10 @@ bool loose_create_empty(int dir_fd, const char *name) {
     return !mknodat(dir_fd, name, S_IFREG | 0644, 0) || errno == EEXIST;
 }
 
+bool loose_is_not_private(void *context G_GNUC_UNUSED, const FolderEntry *entry) {
+    return marker_classify(entry->path) != NAME_PRIVATE;
+}
+
 bool loose_put_marker(Tree *tree, Branch *branch, const char *marker, bool keep_times) {
     g_auto(LooseDir) entered = {0};
     if (!loose_enter(tree, branch, keep_times, &entered) || !loose_create_empty(entered.lease.fd, marker))

@@ -191,6 +191,8 @@ void node_describe(Tree *tree, Node *node, TreeEntry *entry) {
     if (node->file) {
         g_auto(FdLease) lease = disk_file_lease(tree, node, ACCESS_PATH);
         if (fstat(lease.fd, status)) *status = node->file->status;
+        if (node->file->own && node->file->ctime_shown.tv_sec && io_same_version(status, &node->file->status))
+            status->st_ctim = node->file->ctime_shown;
         const FileWatch *watch = &node->file->watch;
         if (!watch->number) file_watch_request(tree, node);
         // An answer that is not cacheable waits for its barrier, so that no open gets ahead of it.

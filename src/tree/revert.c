@@ -3,7 +3,6 @@
 
 #include "base/fold.h"
 #include "base/path.h"
-#include "bundle/folder.h"
 #include "tree/internal.h"
 #include "tree/walk.h"
 
@@ -83,19 +82,17 @@ static bool remove_entry(const Reverter *reverter, int dir_fd, const FolderEntry
     const char *name = path_name(entry->path);
     g_autofree char *parents = g_strndup(entry->path, (size_t)MAX(name - entry->path - 1, 0));
     g_auto(Fd) parent = io_open_beneath(dir_fd, parents);
+    // Its blocks are then freed after the lock, and not under it.
+    g_auto(Fd) held = parent < 0 ? -1 : openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     TREE_LOCKED(reverter->tree);
     g_auto(LooseDir) entered = parent >= 0 ? loose_enter_fd(parent) : (LooseDir){0};
     return (parent >= 0 && !unlinkat(parent, name, S_ISDIR(entry->type) ? AT_REMOVEDIR : 0)) ||
            errno == ENOENT || fail_errno(error, "cannot remove %s", entry->path);
 }
 
-static bool is_not_bookkeeping(void *context G_GNUC_UNUSED, const FolderEntry *entry) {
-    return marker_classify(entry->path) != NAME_PRIVATE;
-}
-
 // With `really` false, only checks that nothing would be lost.
 static bool empty_directory(const Reverter *reverter, int fd, const char *path, bool really, GError **error) {
-    g_autoptr(GPtrArray) entries = folder_list(fd, *path ? NULL : is_not_bookkeeping, NULL, error);
+    g_autoptr(GPtrArray) entries = folder_list(fd, *path ? NULL : loose_is_not_private, NULL, error);
     for (guint i = entries ? entries->len : 0; i--;) {
         const FolderEntry *entry = entries->pdata[i];
         g_autofree char *whole = path_join(path, entry->path);

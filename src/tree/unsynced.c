@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "bundle/folder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -43,10 +42,6 @@ static bool is_in_batch(int root_fd, const char *path, const char *batch) {
     return lgetxattr(reachable, ATTRIBUTE, value, sizeof value - 1) > 0 && !strcmp(value, batch);
 }
 
-static bool is_not_private(void *context G_GNUC_UNUSED, const FolderEntry *entry) {
-    return marker_classify(entry->path) != NAME_PRIVATE;
-}
-
 // Each step is one name and follows no link, so nothing that is planted there can lead elsewhere.
 static bool move_under(int root_fd, const char *folder, const char *path) {
     g_auto(GStrv) names = g_strsplit(path, "/", 0);
@@ -63,7 +58,7 @@ static bool move_under(int root_fd, const char *folder, const char *path) {
 
 // Not deleted, because someone may have edited the file in the loose directory itself.
 static bool set_aside(const Layer *loose, const char *batch, GError **error) {
-    g_autoptr(GPtrArray) entries = folder_list(loose->root_fd, is_not_private, NULL, error);
+    g_autoptr(GPtrArray) entries = folder_list(loose->root_fd, loose_is_not_private, NULL, error);
     g_autofree char *aside = g_strconcat(ASIDE_PREFIX, batch + strlen(BATCH_PREFIX), NULL);
     for (guint i = 0; entries && i < entries->len; i++) {
         const FolderEntry *entry = entries->pdata[i];
@@ -113,7 +108,7 @@ static void unmark(Tree *tree, Node *node) {
     if (lease.fd < 0) return;
     disk_file_begin_change(tree, node, lease.fd);
     removexattr(fd_path(lease.fd).text, ATTRIBUTE);
-    disk_file_end_change(tree, node, lease.fd);
+    disk_file_end_hidden_change(tree, node, lease.fd);
 }
 
 // Called without the lock.
@@ -211,7 +206,7 @@ bool unsynced_settle_file(Tree *tree, Node *node, GError **error) {
     // Without write permission the mark cannot be taken off, and the whole batch has to end.
     disk_file_begin_change(tree, node, content.lease.fd);
     bool unmarked = !fremovexattr(content.lease.fd, ATTRIBUTE) || errno == ENODATA;
-    disk_file_end_change(tree, node, content.lease.fd);
+    disk_file_end_hidden_change(tree, node, content.lease.fd);
     if (!(unmarked ? sync_unlocked(tree, content.lease.fd, error)
                    : unsynced_settle_all(tree->unsynced, PACE_WAIT, error)))
         return false;
