@@ -41,6 +41,8 @@ bool io_list(int dir_fd, DirVisitor visit, void *context);
 // Opens the directory at a clean path under `dir_fd`, with O_PATH, following no symbolic link.
 int io_open_beneath(int dir_fd, const char *path);
 
+// Opens a path under `dir_fd`, through neither a symbolic link nor a mount point.
+int io_open_confined(int dir_fd, const char *path, int flags);
 // Whether other machines, or another daemon, can change the filesystem unseen by inotify.
 bool io_is_remote(int fd);
 // Whether two results of stat show one file with no change in between.

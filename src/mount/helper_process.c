@@ -7,7 +7,6 @@
 
 #include <dirent.h>
 #include <linux/fuse.h>
-#include <linux/openat2.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,7 +15,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 
 #define LINGER_MILLISECONDS 10
 #define LARGEST_REQUEST (2 * MIB)
@@ -100,9 +98,8 @@ static void list(int directory, uint64_t from, uint64_t count) {
 static void rehearse(int root, char *step) {
     uint64_t kind = strtoull(step, &step, 10), offset = strtoull(step, &step, 10),
              length = strtoull(step, &step, 10);
-    struct open_how how = {.flags = O_NOFOLLOW | (kind == STEP_READ ? O_RDONLY | O_NONBLOCK : O_PATH),
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
-    g_auto(Fd) fd = (int)syscall(SYS_openat2, root, step + 1, &how, sizeof how);
+    g_auto(Fd) fd =
+        io_open_confined(root, step + 1, O_NOFOLLOW | (kind == STEP_READ ? O_RDONLY | O_NONBLOCK : O_PATH));
     if (fd < 0) return;
     if (kind == STEP_FOUND) fstat(fd, &(struct stat){0});
     if (kind == STEP_LIST) list(fd, 0, 0);

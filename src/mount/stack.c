@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "mount/bundle_watch.h"
 #include "mount/notifier.h"
+#include "mount/source_watch.h"
 #include "net/url.h"
 #include "source/file.h"
 
@@ -31,7 +31,7 @@ struct Stack {
     GThread *thread;
     int wake_fd;
     GMutex turn; // held through a change; guards `watch`
-    BundleWatch *watch;
+    SourceWatch *watch;
     atomic_bool stopping;
     GMutex lock; // with `turn`, to change `entries` or what is in them; either, to read
     GPtrArray *entries;
@@ -116,7 +116,7 @@ Stack *stack_open(Mount *mount, GError **error) {
     Stack *stack = g_new0(Stack, 1);
     stack->mount = mount;
     stack->entries = g_ptr_array_new();
-    stack->watch = bundle_watch_new();
+    stack->watch = source_watch_new();
     stack->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (open_all(stack, error)) return stack;
     stack_free(stack);
@@ -127,17 +127,18 @@ void stack_free(Stack *stack) {
     for (guint i = 0; i < stack->entries->len; i++) entry_free(stack->entries->pdata[i]);
     g_ptr_array_unref(stack->entries);
     g_clear_pointer(&stack->loose, layer_unref);
-    bundle_watch_free(stack->watch);
+    source_watch_free(stack->watch);
     close(stack->wake_fd);
     g_free(stack);
 }
 
 static void watch_all(Stack *stack) {
-    bundle_watch_begin(stack->watch);
+    source_watch_begin(stack->watch);
     for (guint i = 0; i < stack->entries->len; i++) {
         const Entry *entry = stack->entries->pdata[i];
-        if (bundle_of(entry) && bundle_of(entry)->file) bundle_watch_add(stack->watch, entry->spec.location);
+        if (!url_detect(entry->spec.location)) source_watch_add(stack->watch, entry->spec.location);
     }
+    if (stack->loose) source_watch_add(stack->watch, stack->loose->location);
 }
 
 // Takes `entries` over, and frees those that end up on the losing side.
@@ -200,13 +201,14 @@ static bool reload(Stack *stack, bool insist, GError **error) {
     g_autoptr(GError) first = NULL;
     bool changed = false;
     watch_all(stack);
+    tree_find_directories(stack->mount->tree);
     for (guint i = 0; i < entries->len; i++) {
         Entry *old = entries->pdata[i];
         struct stat now = {.st_ino = 1};
         bool remote = url_detect(old->spec.location);
         if (remote ? !insist : !bundle_of(old) || !bundle_of(old)->file) continue;
-        if (!remote) stat(old->spec.location, &now);
-        if (!insist && io_same_version(&now, &old->refused)) continue;
+        bool missing = !remote && stat(old->spec.location, &now) && errno == ENOENT;
+        if (!insist && (missing || io_same_version(&now, &old->refused))) continue;
         g_autoptr(GError) cause = NULL;
         Entry *fresh = remote                                         ? ask_server(stack, old, &cause)
                        : file_source_is_current(bundle_of(old)->file) ? NULL
@@ -229,16 +231,16 @@ static void *run(void *context) {
     // The first round finds what changed before the watches were there.
     for (bool due = true; !stack->stopping;) {
         g_mutex_lock(&stack->turn);
-        if (bundle_watch_take_events(stack->watch) || due) reload(stack, false, NULL);
+        if (source_watch_take_events(stack->watch) || due) reload(stack, false, NULL);
         // A writer's event comes a moment before the kernel stops counting it.
-        bool again = false, unwatched = !bundle_watch_is_complete(stack->watch);
+        bool again = false, unwatched = !source_watch_is_complete(stack->watch);
         for (guint i = 0; i < stack->entries->len; i++) {
             const Entry *entry = stack->entries->pdata[i];
             again |= entry->problem && !entry->refused.st_ino;
         }
         int timeout = unwatched ? UNWATCHED_CHECK_MILLISECONDS : again ? WRITER_CHECK_MILLISECONDS : -1;
         g_mutex_unlock(&stack->turn);
-        struct pollfd waits[] = {{bundle_watch_fd(stack->watch), POLLIN, 0}, {stack->wake_fd, POLLIN, 0}};
+        struct pollfd waits[] = {{source_watch_fd(stack->watch), POLLIN, 0}, {stack->wake_fd, POLLIN, 0}};
         due =
             poll(waits, G_N_ELEMENTS(waits), timeout) == 0 || !eventfd_read(stack->wake_fd, &(eventfd_t){0});
     }

@@ -47,6 +47,9 @@ int tree_watch_fd(const Tree *tree);
 int64_t tree_poll(Tree *tree);
 // Takes in all that has happened on disk so far, and reports it without the usual wait for more.
 void tree_catch_up(Tree *tree);
+// Follows the directory layers whose paths lead somewhere new, which tree_poll sees only while their parents
+// stay.
+void tree_find_directories(Tree *tree);
 // Directories that cannot be watched, and are checked on every use instead.
 unsigned tree_unwatched(Tree *tree);
 // While it has followers, the tree reports changes everywhere, not only where it has been looked at.

@@ -161,7 +161,15 @@ int64_t tree_poll(Tree *tree) {
     return more ? now : earlier(earlier(tree->recent_due, tree->pending_due), file_watch_due(tree));
 }
 
+void tree_find_directories(Tree *tree) {
+    TREE_LOCKED(tree);
+    if (!roots_check(tree, 0, NULL)) return;
+    watch_rescan(tree);
+    events_flush(tree, INT64_MAX);
+}
+
 void tree_catch_up(Tree *tree) {
+    tree_find_directories(tree);
     TREE_LOCKED(tree);
     watch_take_queued(tree);
     file_watch_inspect(tree, INT64_MAX);
