@@ -8,12 +8,11 @@ import shlex
 import shutil
 import signal
 import statistics
-import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from inputs import bundle_of, run, workplace
+from inputs import bundle_of, workplace
 from measure import cpu_seconds, daemons_of, regular_files, sh
 
 # Making an xz or bzip2 archive of a whole game would take minutes.
@@ -34,7 +33,7 @@ class Row:
 
 
 def shell(text):
-    run("sh", "-ec", text, stdout=subprocess.DEVNULL)
+    sh("sh", "-ec", text)
 
 
 def time_once(command, daemons):

@@ -1,9 +1,8 @@
 """What memory.py and commands.py share: a private place to work, and a game's data as each kind of bundle."""
 import contextlib
 import os
-import subprocess
 
-from measure import enter_mount_namespace, scratch
+from measure import enter_mount_namespace, scratch, sh
 
 RECIPES = {
     "tar": 'tar -cf "$2" --sort=name -C "$1" .',
@@ -12,10 +11,6 @@ RECIPES = {
     "packed.tar": 'bundlefs pack "$1" -o "$2"',
     "packed.tar.zst": 'bundlefs pack "$1" -o "$2"',
 }
-
-
-def run(*argv, **options):
-    return subprocess.run([str(word) for word in argv], check=True, **options)
 
 
 @contextlib.contextmanager
@@ -32,5 +27,5 @@ def bundle_of(assets, kind, folder):
     path = folder / f"{'-'.join(assets.resolve().parts[-2:])}.{kind}"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        run("sh", "-c", RECIPES[kind], "-", assets, path)
+        sh("sh", "-c", RECIPES[kind], "-", assets, path)
     return path

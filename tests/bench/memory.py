@@ -10,8 +10,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from inputs import bundle_of, run, workplace
-from measure import daemons_of, regular_files, resident_mib
+from inputs import bundle_of, workplace
+from measure import daemons_of, regular_files, resident_mib, sh
 
 MIB = 1 << 20
 READERS, OVERHEAD_MIB, TOUCHED_MIB = 32, 16, 32
@@ -19,16 +19,16 @@ MEMORY_ROWS = [("tar.gz", 32), ("tar.gz", 256), ("tar", 32), ("packed.tar.zst", 
 
 
 def status(mountpoint):
-    return json.loads(run("bundlefs", "status", "--json", mountpoint, capture_output=True).stdout)
+    return json.loads(sh("bundlefs", "status", "--json", mountpoint))
 
 
 @contextlib.contextmanager
 def mounted(bundle, mountpoint, *options):
-    run("bundlefs", "mount", bundle, mountpoint, *options)
+    sh("bundlefs", "mount", bundle, mountpoint, *options)
     try:
         yield mountpoint
     finally:
-        run("bundlefs", "unmount", mountpoint)
+        sh("bundlefs", "unmount", mountpoint)
 
 
 def read_and_compare(assets, mountpoint, names):
@@ -56,7 +56,7 @@ def measure(assets, bundles, work):
     small = [name for name in names if 0 < (assets / name).stat().st_size <= 64 << 10][:10]
     for kind in ["tar", "tar.gz", "packed.tar.zst"]:
         bundle = bundle_of(assets, kind, bundles)
-        run("bundlefs", "ls", bundle, capture_output=True)
+        sh("bundlefs", "ls", bundle)
         with mounted(bundle, work / "mnt") as mountpoint:
             read_and_compare(assets, mountpoint, small)
             time.sleep(0.5)  # whatever they set off counts too
