@@ -142,3 +142,17 @@ def test_commit_keeps_a_pipe_and_leaves_a_socket_out(work, game):
         os.mknod(game / name, kind | 0o644)
     assert "socket: left out" in bundlefs("commit", game, "-o", work / "mine.tar").stderr
     assert run("tar", "-tf", work / "mine.tar").stdout.split() == ["pipe", ".wh.top"]
+
+
+def test_the_repository_that_the_loose_directory_is_kept_in_is_neither_shipped_nor_reverted(work, game):
+    run("git", "init", work / "loose")
+    history = files_of(work / "loose/.git")
+    (game / "top").write_bytes(b"edited")
+    assert changes(game) == ["M top"]
+    bundlefs("commit", game, "-o", work / "mine.tar")
+    assert bundlefs("ls", work / "mine.tar").stdout == "top\n"
+    for options in [], ["--force"]:
+        bundlefs("revert", *options, game)
+        assert os.listdir(work / "loose") == [".git"] and files_of(work / "loose/.git") == history
+    bundlefs("revert", "--force", game / ".git")
+    assert os.listdir(work / "loose") == []

@@ -67,10 +67,18 @@ static const char *type_letter(const TreeEntry *entry) {
                                              : "o";
 }
 
-static bool send_difference(void *connection, const Difference *difference, GError **error) {
+typedef struct {
+    Connection *connection;
+    bool has_repository;
+} Changes;
+
+static bool send_difference(void *context, const Difference *difference, GError **error) {
+    Changes *found = context;
+    found->has_repository |= difference->kind == 'A' && !strcmp(difference->path, LOOSE_REPOSITORY);
+    if (found->has_repository && path_is_within(difference->path, LOOSE_REPOSITORY)) return true;
     const char *row[] = {(char[]){difference->kind, 0}, difference->path, type_letter(difference->after),
                          type_letter(difference->before), NULL};
-    return connection_send_row(connection, row, error);
+    return connection_send_row(found->connection, row, error);
 }
 
 // Rows of: the change, the path, and its type after and before.
@@ -78,7 +86,7 @@ static bool changes(Mount *mount, Connection *connection, char **arguments G_GNU
     g_autoptr(GPtrArray) stack = tree_stack(mount->tree), lower = layer_stack_without_loose(stack);
     g_autoptr(Tree) before = tree_new_like(mount->tree, lower, error);
     g_autoptr(Tree) after = before ? tree_new_like(mount->tree, stack, error) : NULL;
-    return after && tree_diff(before, after, send_difference, connection, error);
+    return after && tree_diff(before, after, send_difference, &(Changes){connection}, error);
 }
 
 static bool revert(Mount *mount, Connection *connection G_GNUC_UNUSED, char **arguments, GError **error) {

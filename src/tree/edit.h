@@ -39,6 +39,9 @@ bool tree_allocate(Tree *tree, Node *file, int mode, uint64_t offset, uint64_t l
 bool tree_sync(Tree *tree, Node *node, bool data_only, GError **error);
 bool tree_statfs(Tree *tree, struct statvfs *status, GError **error);
 
+// A loose directory that is kept in git has this at its top. It is no change to the game.
+#define LOOSE_REPOSITORY ".git"
+
 // Drops the overrides and deletions at and under a path. Files that exist only in the loose directory
-// need `force`; without it nothing is changed.
+// need `force`; without it nothing is changed. LOOSE_REPOSITORY goes only if it is named.
 bool tree_revert(Tree *tree, const char *path, bool force, GError **error);

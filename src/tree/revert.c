@@ -90,9 +90,14 @@ static bool remove_entry(const Reverter *reverter, int dir_fd, const FolderEntry
            errno == ENOENT || fail_errno(error, "cannot remove %s", entry->path);
 }
 
+static bool is_revertible(void *reverter, const FolderEntry *entry) {
+    return loose_is_not_private(NULL, entry) &&
+           (strcmp(entry->path, LOOSE_REPOSITORY) != 0 || lower_mode(reverter, entry->path));
+}
+
 // With `really` false, only checks that nothing would be lost.
 static bool empty_directory(const Reverter *reverter, int fd, const char *path, bool really, GError **error) {
-    g_autoptr(GPtrArray) entries = folder_list(fd, *path ? NULL : loose_is_not_private, NULL, error);
+    g_autoptr(GPtrArray) entries = folder_list(fd, *path ? NULL : is_revertible, (void *)reverter, error);
     for (guint i = entries ? entries->len : 0; i--;) {
         const FolderEntry *entry = entries->pdata[i];
         g_autofree char *whole = path_join(path, entry->path);
