@@ -91,15 +91,16 @@ def files_of(root):
 
 
 def thread_states(pid):
-    return {(thread / "stat").read_text().rsplit(")", 1)[1].split()[0]
-            for thread in list(Path(f"/proc/{pid}/task").iterdir())}
+    states = set()
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # one thread's end is not the others'
+                states.add(Path(f"/proc/{pid}/task/{thread}/stat").read_text().rsplit(")", 1)[1].split()[0])
+    return states
 
 
 def has_exited(pid):
-    try:
-        return thread_states(pid) <= {"Z"}
-    except (FileNotFoundError, ProcessLookupError):
-        return True
+    return thread_states(pid) <= {"Z"}
 
 
 @contextlib.contextmanager

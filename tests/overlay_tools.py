@@ -78,11 +78,15 @@ def few_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
 
 
-def count_watches(pid):
-    count = 0
+def count_watches(pid, on=None):
+    """All of a process's inotify watches, or those on one path."""
+    count, mark = 0, "inotify wd:"
+    if on:
+        status = os.stat(on)
+        mark = f" ino:{status.st_ino:x} sdev:{os.major(status.st_dev) << 20 | os.minor(status.st_dev):x} "
     for description in Path(f"/proc/{pid}/fdinfo").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            count += description.read_text().count("inotify wd:")
+            count += description.read_text().count(mark)
     return count
 
 

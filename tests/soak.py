@@ -201,6 +201,7 @@ def test_soak(work, mount, pytestconfig):
                  work / "swapped.tar.zst", "--loose", work / "loose", "--cache-size", "4M",
                  build=pytestconfig.getoption("--soak-build"))
 
+    bundlefs("layers", game, "refresh")  # after which the sources are watched
     at_start = take_sample(game)
     stop, actors = multiprocessing.RawValue(ctypes.c_bool), []
     for actor, *more in [[reader], [reader], [writer, "written0"], [writer, "written1"], [replacer], [editor],

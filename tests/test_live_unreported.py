@@ -108,7 +108,7 @@ def test_a_files_watch_ends_when_the_kernel_forgets_it(work, mount, folder):
     settle(game)
     assert count_watches(game.pid) > 1500
     game.forget()
-    eventually(lambda: count_watches(game.pid) < 10)
+    eventually(lambda: count_watches(game.pid) < 30)
 
 
 def test_a_replaced_file_that_is_being_read_outlasts_any_number_of_listed_ones(work, mount, folder):

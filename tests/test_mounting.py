@@ -133,9 +133,9 @@ def test_a_huge_top_directory_is_listed_at_its_first_use(work, mount, bundle):
     for number in range(10_000):
         os.mknod(loose / str(number))
     shown = mount(bundle, "--loose", loose, build="asan")
-    assert count_watches(shown.pid) <= 2  # for the places of the bundle and the loose directory
+    assert not count_watches(shown.pid, on=loose)
     (loose / "new").mkdir()
-    assert os.stat(shown).st_nlink == 4
+    assert os.stat(shown).st_nlink == 4 and count_watches(shown.pid, on=loose)
     (loose / "0").unlink()
     settle(shown)
     assert len(os.listdir(shown)) == 10_001

@@ -27,7 +27,7 @@ static void take_change(void *context, char **row) {
     Patch *patch = context;
     const char *path = row[1];
     bool is_socket = *row[2] == 's';
-    const char after = is_socket ? '\0' : *row[2], before = *row[3];
+    const char after = *(is_socket ? "" : row[2]), before = *row[3];
     if (is_socket) packing_note_socket(path);
     if ((!before && !after) || (patch->gone && path_is_within(path, patch->gone))) return;
     if (before == 'd' && after != 'd') {
