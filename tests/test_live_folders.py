@@ -1,4 +1,5 @@
 """A clean build, or a deployment, replaces the folders that a mount's sources lie in."""
+import json
 import shutil
 
 import pytest
@@ -73,3 +74,17 @@ def test_the_mount_may_be_bound_over_its_own_source(work, mount, covered):
     run("mount", "--bind", game, work / covered)
     settle(game)
     assert files_of(work / covered) == {"layer/a": b"1"}
+
+
+def test_a_release_that_is_copied_manifest_first_goes_live_once_it_is_whole(work, mount):
+    """rsync copies a folder's files before its subfolders."""
+    old, new = {"a/1": b"old", "b/2": b"old"}, {"a/1": b"new", "b/2": b"newer"}
+    game = mount(*make_release(work / "old/out", old))
+    manifest = json.loads(make_release(work / "new/out", new)[0].read_text())
+    for name in ["release.json", manifest["catalogue"]["file"], *(bundle["file"] for bundle in manifest["bundles"])]:
+        if name != "release.json":
+            assert "cannot open" in bundlefs("layers", game, "refresh", status=1).stderr
+        assert files_of(game) == old
+        shutil.copy(work / "new/out" / name, work / "old/out" / name)
+    eventually(lambda: files_of(game) == new)
+    assert not game.status()["io_errors"] and "error" not in game.status()["layers"][0]

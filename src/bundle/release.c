@@ -215,6 +215,16 @@ char **release_references(Release *release, const char *const *paths) {
     return g_strdupv((char **)queue->pdata + given);
 }
 
+bool release_check_present(Release *release, GError **error) {
+    for (size_t i = 0; i < release->manifest->count; i++) {
+        const ReleaseFile *bundle = &release->manifest->bundles[i];
+        if (locale_is_chosen(release->view.locales, bundle->locale) &&
+            !shelf_read_stored(release->shelf, (ReleaseRange){bundle, 0, 0}, NULL, PACE_WAIT, error))
+            return false;
+    }
+    return true;
+}
+
 static bool verify_bundle(Release *release, const ReleaseFile *bundle, Progress *progress, GError **error) {
     g_autofree uint8_t *buffer = g_malloc(MIN(bundle->size, VERIFY_STEP));
     g_autoptr(Sha256Stream) hash = sha256_stream_new();

@@ -38,6 +38,8 @@ char **release_plain_dirs(const Release *release);
 // paths in the Bundle's index, and both lists end with NULL.
 char **release_references(Release *release, const char *const *paths);
 
+// Fails with EIO unless each bundle of the chosen locales is there, at its size.
+bool release_check_present(Release *release, GError **error);
 // Checks each bundle's size and SHA-256.
 bool release_verify(Release *release, Progress *progress, GError **error);
 

@@ -88,7 +88,7 @@ bool visit_release(Visit *visit, GBytes *text, GError **error) {
     if (!attach_catalogue(visit, manifest, &opener, error)) return false;
     g_autoptr(GArray) spans = source_spans_new();
     for (const ReleaseFile *file = manifest->bundles; file < manifest->bundles + manifest->count; file++) {
-        if (file->locale && options->locales && locale_rank(options->locales, file->locale) < 0) continue;
+        if (!locale_is_chosen(options->locales, file->locale)) continue;
         if (file->delivery == DELIVERY_BUILTIN || visit->purpose == VISIT_FETCH_ALL)
             want(folder, file, spans);
         else

@@ -49,21 +49,17 @@ static void add_bundle(Comparison *comparison, const char *change, const Release
                                     title, "file", bundle->file, "size", (json_int_t)bundle->size));
 }
 
-static bool is_chosen(const ReleaseFile *bundle, const char *locales) {
-    return !locales || !bundle->locale || locale_rank(locales, bundle->locale) >= 0;
-}
-
 static void compare_bundles(Comparison *comparison, const Manifest *old, const Manifest *new,
                             const char *locales) {
     g_autoptr(GHashTable) by_title = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) held = g_hash_table_new(g_str_hash, g_str_equal);
     for (ReleaseFile *bundle = old->bundles; bundle < old->bundles + old->count; bundle++) {
-        if (!is_chosen(bundle, locales)) continue;
+        if (!locale_is_chosen(locales, bundle->locale)) continue;
         g_hash_table_insert(by_title, title_of(bundle), bundle);
         g_hash_table_add(held, bundle->file);
     }
     for (const ReleaseFile *bundle = new->bundles; bundle < new->bundles + new->count; bundle++) {
-        if (!is_chosen(bundle, locales)) continue;
+        if (!locale_is_chosen(locales, bundle->locale)) continue;
         g_autofree char *title = title_of(bundle);
         const ReleaseFile *before = g_hash_table_lookup(by_title, title);
         if (!before || !sha256_equal(&before->sha256, &bundle->sha256))

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "bundle/release.h"
 #include "mount/notifier.h"
 #include "mount/source_watch.h"
 #include "net/url.h"
@@ -20,9 +21,10 @@
 typedef struct {
     LayerSpec spec;
     GPtrArray *layers;
-    char *problem;       // why the file now at the location is not the one mounted
-    struct stat refused; // that file
-    bool offline;        // its server was down when it was last asked for a new version
+    char *problem;        // why the file now at the location is not the one mounted
+    struct stat refused;  // that file
+    bool may_be_arriving; // it is a release's manifest, whose other files may yet be copied
+    bool offline;         // its server was down when it was last asked for a new version
 } Entry;
 
 struct Stack {
@@ -174,6 +176,9 @@ static Entry *reopen(const Stack *stack, const Entry *old, GError **error) {
     if (entry && bundle_of(entry) &&
         bundle_of(entry)->index.header->flags & ~bundle_of(old)->index.header->flags & INDEX_LACKS_END_MARKER)
         return fail_null(error, EIO, "%s: truncated: it has no end-of-archive marker", old->spec.location);
+    Release *release = entry && bundle_of(entry) ? bundle_of(entry)->release : NULL;
+    if (release && !release_check_present(release, error))
+        return fail_within_null(error, "%s: ", old->spec.location);
     return g_steal_pointer(&entry);
 }
 
@@ -181,8 +186,12 @@ static void set_problem(Stack *stack, Entry *entry, const GError *cause, const s
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&stack->lock);
     g_free(entry->problem);
     entry->problem = cause ? g_strdup(cause->message) : NULL;
-    entry->refused = cause && error_code(cause) != EBUSY ? *file : (struct stat){0};
-    if (cause && error_code(cause) != EBUSY) log_warning("%s; the mounted version stays", cause->message);
+    bool refused = cause && error_code(cause) != EBUSY;
+    if (refused && !(entry->may_be_arriving && io_same_version(file, &entry->refused)))
+        log_warning("%s; the mounted version stays", cause->message);
+    entry->refused = refused ? *file : (struct stat){0};
+    entry->may_be_arriving =
+        refused && error_code(cause) == EIO && bundle_of(entry)->release && bundle_of(entry)->file;
 }
 
 // NULL if the server has nothing new.
@@ -208,7 +217,8 @@ static bool reload(Stack *stack, bool insist, GError **error) {
         bool remote = url_detect(old->spec.location);
         if (remote ? !insist : !bundle_of(old) || !bundle_of(old)->file) continue;
         bool missing = !remote && stat(old->spec.location, &now) && errno == ENOENT;
-        if (!insist && (missing || io_same_version(&now, &old->refused))) continue;
+        if (!insist && missing) set_problem(stack, old, NULL, &now); // a clean build is under way
+        if (!insist && (missing || (io_same_version(&now, &old->refused) && !old->may_be_arriving))) continue;
         g_autoptr(GError) cause = NULL;
         Entry *fresh = remote                                         ? ask_server(stack, old, &cause)
                        : file_source_is_current(bundle_of(old)->file) ? NULL
@@ -237,6 +247,7 @@ static void *run(void *context) {
         for (guint i = 0; i < stack->entries->len; i++) {
             const Entry *entry = stack->entries->pdata[i];
             again |= entry->problem && !entry->refused.st_ino;
+            unwatched |= entry->may_be_arriving;
         }
         int timeout = unwatched ? UNWATCHED_CHECK_MILLISECONDS : again ? WRITER_CHECK_MILLISECONDS : -1;
         g_mutex_unlock(&stack->turn);
