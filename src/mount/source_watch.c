@@ -89,8 +89,8 @@ bool source_watch_take_events(SourceWatch *watch) {
     for (ssize_t size; (size = read(watch->inotify, batch, sizeof batch)) > 0;) {
         for (const char *next = batch; next < batch + size;) {
             const struct inotify_event *event = (const struct inotify_event *)next;
-            relevant |=
-                event->len ? g_hash_table_contains(watch->names, event->name) : !(event->mask & IN_ATTRIB);
+            bool touches_folder = event->mask & IN_ATTRIB && event->mask & IN_ISDIR; // as each copy-up does
+            relevant |= !touches_folder && (!event->len || g_hash_table_contains(watch->names, event->name));
             next += sizeof *event + event->len;
         }
     }
