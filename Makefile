@@ -26,7 +26,7 @@ C_FILES := $(wildcard src/*/*.[ch] tests/*/*.[ch])
 SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci mount-helpers packaging tests)
 JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all programs demo test sanitized lint format bench clean
+.PHONY: all programs demo test sanitized lint-packages lint format bench clean
 .SECONDARY:
 
 all:
@@ -59,8 +59,11 @@ test: all
 	@$(MAKE) --no-print-directory sanitized
 	@tests/run $(PYTHON) $(BUILD) $(PYTEST_FLAGS)
 
-lint:
+# A target of its own, because make expands a whole recipe, with its calls of pkg-config, before it runs the first line.
+lint-packages:
 	@packaging/install-packages build lint
+
+lint: lint-packages
 	@clang-format --dry-run --Werror $(C_FILES)
 	@echo "compile with warnings as errors, and clang-tidy"
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(shell nproc) -I{} sh -c \

@@ -1,4 +1,4 @@
-$(BUILD)/tests/inject/failing_disk.so: tests/inject/failing_disk.c
+$(BUILD)/tests/inject/failing_disk.so: tests/inject/failing_disk.c | all
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(CC) $(LANGUAGE) $(WARNINGS) -O1 -shared -fPIC -o $@ $<
