@@ -23,8 +23,12 @@ static bool run(const Invocation *invocation, GError **error) {
     g_auto(LayerSpec) spec = {0};
     if (!record || (names_source && !layer_spec_parse(&spec, invocation->arguments[2], error))) return false;
     if (!action) return list(record, ((JsonSettings *)invocation->settings)->json, error);
-    const char *request[] = {"layers", action, names_source ? spec.location : "",
-                             names_source ? spec.prefix : "", NULL};
+    const char *request[] = {"layers",
+                             action,
+                             names_source ? spec.location : "",
+                             names_source ? spec.prefix : "",
+                             spec.given ? spec.given : "",
+                             NULL};
     return relay_call(invocation, record, request, error);
 }
 

@@ -109,7 +109,7 @@ static bool change_layers(Mount *mount, Connection *connection, char **arguments
     if (!strcmp(arguments[0], "refresh")) return stack_refresh(mount->stack, error);
     g_autofree char *prefix = path_clean(arguments[2], error);
     return prefix && (strcmp(arguments[0], "add") ? stack_remove : stack_add)(
-                         mount->stack, &(LayerSpec){arguments[1], prefix}, error);
+                         mount->stack, &(LayerSpec){arguments[1], prefix, arguments[3]}, error);
 }
 
 static void catch_up(Mount *mount) {
@@ -127,7 +127,7 @@ bool commands_run(Mount *mount, Connection *connection, char **request, GError *
                     {"changes", 0, changes},
                     {"revert", 2, revert},
                     {"watch", 0, watch},
-                    {"layers", 3, change_layers},
+                    {"layers", 4, change_layers},
                     {"preload", ONE_OR_MORE, preload_run}};
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (strcmp(request[0], commands[i].name) != 0 ||

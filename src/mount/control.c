@@ -132,9 +132,9 @@ static void *accept_connections(void *context) {
     return NULL;
 }
 
-Control *control_start(Mount *mount, dev_t device, GError **error) {
+Control *control_start(Mount *mount, GError **error) {
     struct sockaddr_un address;
-    socklen_t size = wire_address(device, &address);
+    socklen_t size = wire_address(mount->device, &address);
     g_auto(Fd) fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     for (int64_t deadline = clock_now() + BIND_PATIENCE; bind(fd, (struct sockaddr *)&address, size);
          g_usleep(500))

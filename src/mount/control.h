@@ -3,7 +3,7 @@
 
 #include "mount/internal.h"
 
-Control *control_start(Mount *mount, dev_t device, GError **error);
+Control *control_start(Mount *mount, GError **error);
 // Ends every connection. Requests must still be answered meanwhile.
 void control_stop(Control *control);
 void control_free(Control *control);

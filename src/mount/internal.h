@@ -29,6 +29,7 @@ typedef struct {
     Tree *tree;
     TreeListener listener;
     struct fuse_session *session;
+    dev_t device; // identifies the mount; 0 until it is made, or if that cannot be told
     // Apart, so that a long copy-up or fsync delays no read, and a slow server nothing that is local.
     GThreadPool *readers, *editors, *downloaders;
     GMutex readers_lock; // keeps downloaders from `readers` once that has ended

@@ -77,10 +77,10 @@ static bool wait_for_end(const Mount *mount) {
 }
 
 // Whatever may be waiting for a request stops before the loop that answers them.
-static bool serve(Mount *mount, dev_t device, GError **error) {
+static bool serve(Mount *mount, GError **error) {
     notifier_start(mount->notifier);
     request_start_workers(mount);
-    bool controlled = !device || (mount->control = control_start(mount, device, error));
+    bool controlled = !mount->device || (mount->control = control_start(mount, error));
     bool started = controlled && loop_start(mount, error), signalled = false;
     if (mount->options->inherited_fd) helper_stop(mount->helper); // no path of ours leads to the mount
     if (started) {
@@ -141,6 +141,5 @@ bool mount_serve(const MountOptions *options, GError **error) {
 
     // Until here a signal simply ends the process, which leaves nothing behind.
     hold_ending_signals();
-    dev_t device;
-    return session_mount(&mount, &device, error) && serve(&mount, device, error);
+    return session_mount(&mount, error) && serve(&mount, error);
 }

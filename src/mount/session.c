@@ -66,10 +66,10 @@ static bool fail_to_mount(const MountOptions *options, GError **error) {
     return fail_within(error, "cannot mount %s: ", options->mountpoint);
 }
 
-bool session_mount(Mount *mount, dev_t *device, GError **error) {
+bool session_mount(Mount *mount, GError **error) {
     const char *mountpoint = mount->options->mountpoint;
     int inherited = mount->options->inherited_fd;
-    if (inherited && !identify_inherited(inherited, device, error)) return false;
+    if (inherited && !identify_inherited(inherited, &mount->device, error)) return false;
     struct fuse_lowlevel_ops ops = {0};
     reads_register(&ops);
     edits_register(&ops);
@@ -84,7 +84,7 @@ bool session_mount(Mount *mount, dev_t *device, GError **error) {
     struct statx root; // a stat would wait for the loop, which is not running yet
     if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &root))
         return fail_errno(error, "cannot find the mount at %s", mountpoint);
-    *device = makedev(root.stx_dev_major, root.stx_dev_minor);
+    mount->device = makedev(root.stx_dev_major, root.stx_dev_minor);
     return true;
 }
 

@@ -5,6 +5,6 @@
 
 // Creates the mount point if it is missing, and clears a dead mount of ours from it.
 bool session_prepare(const char *mountpoint, GError **error);
-// Sets `mount->session`. `device` identifies the mount to commands; it is 0 if that cannot be told.
-bool session_mount(Mount *mount, dev_t *device, GError **error);
+// Sets `mount->session` and `mount->device`.
+bool session_mount(Mount *mount, GError **error);
 void session_unmount(Mount *mount);

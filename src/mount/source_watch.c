@@ -1,7 +1,7 @@
 #include "mount/source_watch.h"
 
 #include "base/io.h"
-#include "base/path.h"
+#include "mount/route.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -12,7 +12,7 @@
 struct SourceWatch {
     int inotify;
     GHashTable *names, *folders; // of this round; each folder has its events
-    bool incomplete;
+    bool incomplete, has_levels;
 };
 
 SourceWatch *source_watch_new(void) {
@@ -33,7 +33,7 @@ void source_watch_free(SourceWatch *watch) {
 void source_watch_begin(SourceWatch *watch) {
     g_hash_table_remove_all(watch->names);
     g_hash_table_remove_all(watch->folders);
-    watch->incomplete = false;
+    watch->incomplete = watch->has_levels = false;
 }
 
 static uint32_t events_in(const SourceWatch *watch, const char *folder) {
@@ -69,10 +69,37 @@ static void add_name(SourceWatch *watch, const char *path) {
     if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW)) watch_way_to(watch, path, NAME_EVENTS);
 }
 
+static bool add_link(void *watch, const char *link, uid_t owner G_GNUC_UNUSED) {
+    add_name(watch, link);
+    return true;
+}
+
 void source_watch_add(SourceWatch *watch, const char *path) {
-    add_name(watch, path);
-    g_autofree char *target = g_file_test(path, G_FILE_TEST_IS_SYMLINK) ? path_resolve(path) : NULL;
-    if (target) add_name(watch, target);
+    g_autofree char *end = route_walk(path, add_link, watch);
+    if (end) add_name(watch, end);
+    if (!g_strcmp0(end, path)) return;
+    // A link may have changed between being read and being watched.
+    g_autofree char *again = route_walk(path, add_link, watch);
+    watch->incomplete |= g_strcmp0(end, again) != 0;
+}
+
+typedef struct {
+    SourceWatch *watch;
+    const char *folder;
+    unsigned levels;
+} Descent;
+
+static void descend(void *context, const char *name, mode_t type) {
+    const Descent *from = context;
+    g_autofree char *path = g_build_filename(from->folder, name, NULL);
+    if (S_ISDIR(type)) source_watch_add_levels(from->watch, path, from->levels - 1);
+}
+
+void source_watch_add_levels(SourceWatch *watch, const char *folder, unsigned levels) {
+    watch->has_levels = true;
+    watch_folder(watch, folder, NAME_EVENTS);
+    g_auto(Fd) fd = levels > 1 ? open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (fd >= 0) io_list(fd, descend, &(Descent){watch, folder, levels});
 }
 
 bool source_watch_is_complete(const SourceWatch *watch) {
@@ -90,7 +117,8 @@ bool source_watch_take_events(SourceWatch *watch) {
         for (const char *next = batch; next < batch + size;) {
             const struct inotify_event *event = (const struct inotify_event *)next;
             bool touches_folder = event->mask & IN_ATTRIB && event->mask & IN_ISDIR; // as each copy-up does
-            relevant |= !touches_folder && (!event->len || g_hash_table_contains(watch->names, event->name));
+            relevant |= !touches_folder && (!event->len || (watch->has_levels && event->mask & IN_ISDIR) ||
+                                            g_hash_table_contains(watch->names, event->name));
             next += sizeof *event + event->len;
         }
     }

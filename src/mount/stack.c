@@ -1,13 +1,11 @@
 #include "mount/stack.h"
 
-#include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "bundle/release.h"
+#include "mount/entry.h"
 #include "mount/notifier.h"
-#include "mount/source_watch.h"
 #include "net/url.h"
 #include "source/file.h"
 
@@ -17,15 +15,6 @@
 
 #define UNWATCHED_CHECK_MILLISECONDS 1000
 #define WRITER_CHECK_MILLISECONDS 20
-
-typedef struct {
-    LayerSpec spec;
-    GPtrArray *layers;
-    char *problem;        // why the file now at the location is not the one mounted
-    struct stat refused;  // that file
-    bool may_be_arriving; // it is a release's manifest, whose other files may yet be copied
-    bool offline;         // its server was down when it was last asked for a new version
-} Entry;
 
 struct Stack {
     Mount *mount;
@@ -38,50 +27,6 @@ struct Stack {
     GMutex lock; // with `turn`, to change `entries` or what is in them; either, to read
     GPtrArray *entries;
 };
-
-static void entry_free(void *item) {
-    Entry *entry = item;
-    layer_spec_clear(&entry->spec);
-    g_ptr_array_unref(entry->layers);
-    g_free(entry->problem);
-    g_free(entry);
-}
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Entry, entry_free)
-
-static const Bundle *bundle_of(const Entry *entry) {
-    return entry->layers->len ? ((Layer *)entry->layers->pdata[0])->bundle : NULL;
-}
-
-// The daemon would wait for its own answer.
-static bool check_apart(const Stack *stack, const char *what, const char *path, GError **error) {
-    const char *mountpoint = stack->mount->options->mountpoint;
-    g_autofree char *resolved = path_is_within(path, mountpoint) ? g_strdup(path) : path_resolve(path);
-    if (path_is_within(resolved, mountpoint))
-        return fail(error, EINVAL, "%s %s would be hidden by the mount at %s; keep them apart", what, path,
-                    mountpoint);
-    return !path_is_within(mountpoint, resolved) ||
-           fail(error, EINVAL, "the mount point %s lies inside %s %s; keep them apart", mountpoint, what,
-                path);
-}
-
-static Entry *entry_open(const Stack *stack, const LayerSpec *spec, bool needs_server, GError **error) {
-    const Mount *mount = stack->mount;
-    BundleOptions options = mount->options->bundle;
-    options.needs_server = needs_server;
-    g_autoptr(Entry) entry = g_new(Entry, 1);
-    *entry = (Entry){{g_strdup(spec->location), g_strdup(spec->prefix)}, .layers = layer_stack_new()};
-    if (!(url_detect(spec->location) || check_apart(stack, "the source", spec->location, error)) ||
-        !layer_stack_open(entry->layers, mount->store, spec, &options, error))
-        return NULL;
-    entry->offline = bundle_of(entry) && bundle_of(entry)->offline;
-    const char *loose = stack->loose ? stack->loose->location : NULL;
-    if (loose && !bundle_of(entry) &&
-        (path_is_within(loose, spec->location) || path_is_within(spec->location, loose)))
-        return fail_null(error, EINVAL,
-                         "the source %s overlaps the loose directory, so it would not be read-only",
-                         spec->location);
-    return g_steal_pointer(&entry);
-}
 
 static GPtrArray *layers_of(const Stack *stack, const GPtrArray *entries) {
     GPtrArray *layers = layer_stack_new();
@@ -102,12 +47,13 @@ static bool open_all(Stack *stack, GError **error) {
     const MountOptions *options = stack->mount->options;
     const char *cache = disk_cache_directory(stack->mount->store->disk);
     if (path_is_within(cache, options->mountpoint))
-        return check_apart(stack, "the cache directory", cache, error);
-    if (options->loose && !(check_apart(stack, "the loose directory", options->loose, error) &&
+        return check_apart(stack->mount, "the cache directory", cache, error);
+    if (options->loose && !(check_apart(stack->mount, "the loose directory", options->loose, error) &&
                             (stack->loose = layer_open_loose(options->loose, error))))
         return false;
     for (guint i = 0; i < options->sources->len; i++) {
-        Entry *entry = entry_open(stack, &g_array_index(options->sources, LayerSpec, i), false, error);
+        Entry *entry = entry_open(stack->mount, stack->loose, &g_array_index(options->sources, LayerSpec, i),
+                                  false, error);
         if (!entry) return false;
         g_ptr_array_add(stack->entries, entry);
     }
@@ -136,10 +82,8 @@ void stack_free(Stack *stack) {
 
 static void watch_all(Stack *stack) {
     source_watch_begin(stack->watch);
-    for (guint i = 0; i < stack->entries->len; i++) {
-        const Entry *entry = stack->entries->pdata[i];
-        if (!url_detect(entry->spec.location)) source_watch_add(stack->watch, entry->spec.location);
-    }
+    for (guint i = 0; i < stack->entries->len; i++)
+        entry_watch(stack->mount, stack->entries->pdata[i], stack->watch);
     if (stack->loose) source_watch_add(stack->watch, stack->loose->location);
 }
 
@@ -157,8 +101,8 @@ static bool swap(Stack *stack, GPtrArray *entries, GError **error) {
     for (guint i = 0; i < losing->len; i++) {
         Entry *entry = losing->pdata[i];
         if (g_hash_table_contains(kept, entry)) continue;
-        if (bundle_of(entry) && bundle_of(entry)->file)
-            file_source_pin(bundle_of(entry)->file); // for open files
+        if (entry_bundle(entry) && entry_bundle(entry)->file)
+            file_source_pin(entry_bundle(entry)->file); // for open files
         entry_free(entry);
     }
     notifier_wait(mount->notifier, notifier_last(mount->notifier), NOTICE_PATIENCE);
@@ -169,42 +113,46 @@ static GPtrArray *copy_entries(const Stack *stack) {
     return g_ptr_array_copy(stack->entries, NULL, NULL);
 }
 
-static Entry *reopen(const Stack *stack, const Entry *old, GError **error) {
-    if (io_has_writer(old->spec.location))
-        return fail_null(error, EBUSY, "%s is still being written", old->spec.location);
-    g_autoptr(Entry) entry = entry_open(stack, &old->spec, false, error);
-    if (entry && bundle_of(entry) &&
-        bundle_of(entry)->index.header->flags & ~bundle_of(old)->index.header->flags & INDEX_LACKS_END_MARKER)
-        return fail_null(error, EIO, "%s: truncated: it has no end-of-archive marker", old->spec.location);
-    Release *release = entry && bundle_of(entry) ? bundle_of(entry)->release : NULL;
-    if (release && !release_check_present(release, error))
-        return fail_within_null(error, "%s: ", old->spec.location);
-    return g_steal_pointer(&entry);
-}
-
 static void set_problem(Stack *stack, Entry *entry, const GError *cause, const struct stat *file) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&stack->lock);
     g_free(entry->problem);
     entry->problem = cause ? g_strdup(cause->message) : NULL;
     bool refused = cause && error_code(cause) != EBUSY;
-    if (refused && !(entry->may_be_arriving && io_same_version(file, &entry->refused)))
+    if (refused && !(file->st_mode && io_same_version(file, &entry->refused)))
         log_warning("%s; the mounted version stays", cause->message);
     entry->refused = refused ? *file : (struct stat){0};
-    entry->may_be_arriving =
-        refused && error_code(cause) == EIO && bundle_of(entry)->release && bundle_of(entry)->file;
+    const Bundle *bundle = entry_bundle(entry);
+    entry->may_be_arriving = refused && error_code(cause) == EIO && bundle && bundle->release && bundle->file;
 }
 
 // NULL if the server has nothing new.
 static Entry *ask_server(Stack *stack, Entry *old, GError **error) {
-    g_autoptr(Entry) entry = entry_open(stack, &old->spec, true, error);
+    g_autoptr(Entry) entry = entry_open(stack->mount, stack->loose, &old->spec, true, error);
+    set_problem(stack, old, *error, &(struct stat){.st_ino = 1});
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&stack->lock);
     old->offline = !entry && error_code(*error) == EHOSTUNREACH;
-    return entry && strcmp(bundle_of(entry)->version, bundle_of(old)->version) != 0 ? g_steal_pointer(&entry)
-                                                                                    : NULL;
+    return entry && strcmp(entry_bundle(entry)->version, entry_bundle(old)->version) != 0
+               ? g_steal_pointer(&entry)
+               : NULL;
 }
 
-// With `insist`, asks servers, and tries again even a file that was refused before. Reports the first
-// failure.
+// With `insist`, tries again even a file that was refused before. NULL if there is nothing new.
+static Entry *look_on_disk(Stack *stack, Entry *old, bool insist, GError **error) {
+    struct stat now = {.st_ino = 1};
+    // While a route leads nowhere, the source stays where it was.
+    bool routed = old->route.path && !stat(old->route.path, &now);
+    g_autofree char *location = routed ? route_locate(&old->route, error) : g_strdup(old->spec.location);
+    bool missing = location && stat(location, &now) && errno == ENOENT; // a clean build is under way
+    bool refused = S_ISREG(now.st_mode) && io_same_version(&now, &old->refused) && !old->may_be_arriving;
+    if (refused && !insist && location) return NULL;
+    Entry *fresh = location && (insist || !missing)
+                       ? entry_reopen(stack->mount, stack->loose, old, location, error)
+                       : NULL;
+    if (!fresh) set_problem(stack, old, *error, &now);
+    return fresh;
+}
+
+// Only with `insist` are servers asked. Reports the first failure.
 static bool reload(Stack *stack, bool insist, GError **error) {
     g_autoptr(GPtrArray) entries = copy_entries(stack);
     g_autoptr(GError) first = NULL;
@@ -213,20 +161,11 @@ static bool reload(Stack *stack, bool insist, GError **error) {
     tree_find_directories(stack->mount->tree);
     for (guint i = 0; i < entries->len; i++) {
         Entry *old = entries->pdata[i];
-        struct stat now = {.st_ino = 1};
-        bool remote = url_detect(old->spec.location);
-        if (remote ? !insist : !bundle_of(old) || !bundle_of(old)->file) continue;
-        bool missing = !remote && stat(old->spec.location, &now) && errno == ENOENT;
-        if (!insist && missing) set_problem(stack, old, NULL, &now); // a clean build is under way
-        if (!insist && (missing || (io_same_version(&now, &old->refused) && !old->may_be_arriving))) continue;
         g_autoptr(GError) cause = NULL;
-        Entry *fresh = remote                                         ? ask_server(stack, old, &cause)
-                       : file_source_is_current(bundle_of(old)->file) ? NULL
-                                                                      : reopen(stack, old, &cause);
-        if (fresh)
-            entries->pdata[i] = fresh;
-        else
-            set_problem(stack, old, cause, &now);
+        Entry *fresh = !url_detect(old->spec.location) ? look_on_disk(stack, old, insist, &cause)
+                       : insist                        ? ask_server(stack, old, &cause)
+                                                       : NULL;
+        if (fresh) entries->pdata[i] = fresh;
         changed |= fresh != NULL;
         if (!first) first = g_steal_pointer(&cause);
     }
@@ -270,7 +209,7 @@ void stack_stop_watching(Stack *stack) {
 
 bool stack_add(Stack *stack, const LayerSpec *spec, GError **error) {
     g_autoptr(GMutexLocker) turn = g_mutex_locker_new(&stack->turn);
-    Entry *entry = entry_open(stack, spec, false, error);
+    Entry *entry = entry_open(stack->mount, stack->loose, spec, false, error);
     if (!entry) return false;
     GPtrArray *entries = copy_entries(stack);
     g_ptr_array_add(entries, entry);

@@ -31,6 +31,8 @@ bool layer_spec_parse(LayerSpec *spec, const char *text, GError **error) {
     if (!(spec->prefix = path_clean(prefix, error))) return fail_within(error, "%s: ", prefix);
     g_autofree char *pin = NULL, *url = url_detect(source) ? url_parse(source, &pin, error) : NULL;
     spec->location = !url_detect(source) ? locate(source) : url ? g_strdup(source) : NULL;
+    g_autofree char *base = *source == '/' ? g_strdup("/") : path_resolve(".");
+    spec->given = url_detect(source) ? NULL : g_build_filename(base, source, NULL);
     return spec->location;
 }
 
@@ -41,6 +43,7 @@ char *layer_spec_label(const LayerSpec *spec) {
 void layer_spec_clear(LayerSpec *spec) {
     g_clear_pointer(&spec->location, g_free);
     g_clear_pointer(&spec->prefix, g_free);
+    g_clear_pointer(&spec->given, g_free);
 }
 
 static Layer *layer_new(const char *location, const char *prefix, Bundle *bundle, int root_fd) {

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     char *location; // an absolute path, or a URL as it was given, which must not be shown
     char *prefix;
+    char *given; // the path made absolute, with its links still in it; NULL for a URL
 } LayerSpec;
 
 // Reads SOURCE or DIR=SOURCE, as a user gives it.
