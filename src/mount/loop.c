@@ -21,6 +21,7 @@
 #define STREAM_GAP (150 * MICROSECOND)
 #define STREAK_GAP MILLISECOND
 #define ROOM_CHECK_TIME (2 * MILLISECOND)
+#define JOIN_TIME (2 * MILLISECOND)
 #define MOST_POLLS_SKIPPED 256
 // How long a change on disk can wait while requests keep coming.
 #define DISK_CHECK_TIME (200 * MICROSECOND)
@@ -48,7 +49,7 @@ struct Loop {
     atomic_bool stopping;
     atomic_uint forgets;
     bool polls, in_stream, has_room;
-    int64_t next_room_check;
+    int64_t next_room_check, next_join;
     unsigned polls_to_skip, backoff;
 };
 
@@ -89,9 +90,7 @@ static bool serve_escorted(void *context, bool *served) {
     return !reader->loop->stopping && reader->streak >= ESCORT_AFTER / 8;
 }
 
-// Both ways of saving a wake-up spend processor time, which must be spare.
-static bool may_spin(Loop *loop) {
-    if (!loop->polls || warm_is_busy(loop->mount->warmer)) return false;
+static bool has_room(Loop *loop) {
     if (loop->main.last_request >= loop->next_room_check) {
         loop->has_room = processors_suffice();
         loop->next_room_check = loop->main.last_request + ROOM_CHECK_TIME / (loop->has_room ? 1 : 4);
@@ -99,7 +98,20 @@ static bool may_spin(Loop *loop) {
     return loop->has_room;
 }
 
+// Polling and the escort spend processor time, which must be spare.
+static bool may_spin(Loop *loop) {
+    return loop->polls && !warm_is_busy(loop->mount->warmer) && has_room(loop);
+}
+
+// With no processor to spare, waking a program on another one means interrupting the work there.
+static void join_caller(Loop *loop) {
+    if (loop->main.last_request < loop->next_join) return;
+    loop->next_join = loop->main.last_request + JOIN_TIME;
+    processor_join(loop->main.caller);
+}
+
 static void hand_over(Loop *loop) {
+    if (loop->polls && !has_room(loop)) join_caller(loop);
     if (!may_spin(loop) || !escort_is_ready(loop->escort)) return;
     loop->escorting.caller = loop->main.caller;
     loop->escorting.streak = loop->main.streak;

@@ -3,6 +3,7 @@
 #include "base/io.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -33,4 +34,15 @@ bool processors_suffice(void) {
     char text[128];
     return read_text("/proc/loadavg", text, sizeof text) &&
            number_in_field(text, 3) <= sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void processor_join(pid_t thread) {
+    long processor = processor_of(thread, &(bool){0});
+    cpu_set_t allowed, only;
+    if (processor < 0 || processor == sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) ||
+        !CPU_ISSET((size_t)processor, &allowed))
+        return;
+    CPU_ZERO(&only);
+    CPU_SET((size_t)processor, &only);
+    if (!sched_setaffinity(0, sizeof only, &only)) sched_setaffinity(0, sizeof allowed, &allowed);
 }

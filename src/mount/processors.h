@@ -8,3 +8,5 @@
 bool processors_suffice(void);
 // The processor that a thread last ran on, or -1.
 long processor_of(pid_t thread, bool *running);
+// Moves this thread to another's processor, and leaves it free to be moved again.
+void processor_join(pid_t thread);

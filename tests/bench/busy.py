@@ -10,7 +10,7 @@ from pathlib import Path
 from measure import cpu_seconds, daemons_of, enter_mount_namespace, mounted, scratch
 from peers import prepare, run_row
 
-RUNS = 7
+RUNS = 25
 SETTINGS = {"default": [], "both off": ["--no-polling", "--no-warming"]}
 
 
@@ -38,7 +38,8 @@ def worst_delay(mnt):
 
 
 def measure(work, archive, row):
-    """The settings take turns, since the scheduler's choices last for seconds."""
+    """The settings take turns, since the scheduler's choices last for seconds. Those split the times into two
+    groups, between which a median jumps, so these are means."""
     samples = {name: [] for name in SETTINGS}
     for _ in range(RUNS):
         for name, options in SETTINGS.items():
@@ -46,7 +47,7 @@ def measure(work, archive, row):
                 daemons = daemons_of(mnt)
                 before = cpu_seconds(daemons)
                 samples[name].append((run_row(row, mnt, work)[0], cpu_seconds(daemons) - before))
-    return ["{:8.3f} ({:5.3f})".format(*map(statistics.median, zip(*runs))) for runs in samples.values()]
+    return ["{:8.3f} ({:5.3f})".format(*map(statistics.mean, zip(*runs))) for runs in samples.values()]
 
 
 def main():
