@@ -148,6 +148,11 @@ def lead(results, rivals):
     return min(theirs) / times["bundlefs"] if theirs and "bundlefs" in times else 0
 
 
+def lead_cell(results, rivals):
+    ratio = lead(results, rivals)
+    return f"{ratio:.1f}x" if ratio else ""
+
+
 def print_heading(columns):
     print(f"| Seconds (daemon CPU) | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|", flush=True)
 

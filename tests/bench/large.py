@@ -34,7 +34,7 @@ def stream(work, names, form, runs):
         plain, expected = run_workload(work, row, work / "assets", work / "list", timeout=60)
         results = contenders.race(names, runs, measure)
         contenders.print_row(f"stream {form} in {label}",
-                             [plain, *map(results.get, names), f"{contenders.lead(results, names):.1f}x"])
+                             [plain, *map(results.get, names), contenders.lead_cell(results, names)])
     # A peer that copies the archive while it mounts has done its reading by then.
     contenders.print_row("the last row's mount",
                          [None, *(r[2] if isinstance(r, tuple) else r for r in results.values()), ""])
@@ -57,7 +57,7 @@ def write(work, names, runs):
 
         results = contenders.race([name for name in names if name in ["overlay+squash", "bundlefs"]], runs, measure)
         contenders.print_row(f"write 1 GiB in {label}",
-                             [fill(work, size), *map(results.get, names), f"{contenders.lead(results, names):.1f}x"])
+                             [fill(work, size), *map(results.get, names), contenders.lead_cell(results, names)])
 
 
 def main():

@@ -31,8 +31,8 @@ def many_files(work, names, runs):
                 return mount.seconds, mount.cpu(), resident_mib(mount.daemons)
 
         results = contenders.race(names if packaging is many else ["bundlefs"], runs, measure)
-        lead = f"{contenders.lead(results, names):.1f}x" if packaging is many else ""
-        contenders.print_row(label, [*map(results.get, names), lead, f"{results['bundlefs'][2]:.1f}"])
+        contenders.print_row(label, [*map(results.get, names), contenders.lead_cell(results, names),
+                                     f"{results['bundlefs'][2]:.1f}"])
 
 
 def split(assets, folder):
